@@ -1,0 +1,1 @@
+"""The built-in environments: one plugin each, found by entry point."""

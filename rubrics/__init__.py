@@ -1,0 +1,1 @@
+"""Weighted criteria and the LLM judge."""

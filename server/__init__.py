@@ -1,0 +1,1 @@
+"""The HTTP server, the trace store and the command line."""

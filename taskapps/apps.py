@@ -1,0 +1,129 @@
+"""A task app: a name for an environment, which is imported and prepared on first use."""
+
+import importlib
+import importlib.util
+import inspect
+import operator
+import sys
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from pydantic import ValidationError
+
+from taskapps.environment import Environment, Options
+from taskapps.errors import BadRequest, Unavailable
+from taskapps.jsontext import JsonObject, describe_problems
+from taskapps.tools import Tool, tools_of
+
+THREADS_PER_APP = 32
+RETRY_LOAD_AFTER_S = 10
+
+
+@dataclass(frozen=True)
+class LoadedApp:
+    """An app's environment class, ready to play."""
+
+    environment: type[Environment]
+    options: type[Options]
+    tools: dict[str, Tool]
+    threads: ThreadPoolExecutor
+    """The app's own, so that a slow app cannot starve the others."""
+
+    @cached_property
+    def tool_schemas(self) -> list[JsonObject]:
+        return [tool.schema for tool in self.tools.values() if tool.offered]
+
+    def read_options(self, config: JsonObject) -> Options:
+        try:
+            return self.options.model_validate(config)
+        except ValidationError as error:
+            raise BadRequest(describe_problems(error, "env.config"), code="bad_config") from None
+
+
+@dataclass(eq=False)
+class TaskApp:
+    """What `register_task_app` records; its docstring explains the fields."""
+
+    name: str
+    environment: type[Environment] | str
+    aliases: tuple[str, ...] = ()
+    description: str = ""
+    version: str = "1.0.0"
+    check: Callable[[], None] | None = None
+    default: bool = False
+    loaded: LoadedApp | None = field(default=None, init=False, repr=False)
+    _failure: tuple[float, Unavailable] | None = field(default=None, init=False, repr=False)
+    _lock: threading.Lock = field(default_factory=threading.Lock, init=False, repr=False)
+
+    def problem(self) -> Unavailable | None:
+        """Why the app cannot be played, as far as is known without importing its environment."""
+        if self.loaded:
+            return None
+        if self._failure:
+            return self._failure[1]
+        try:
+            if self.check:
+                self.check()
+        except Exception as error:
+            return self._unavailable(error)
+        return None
+
+    def load(self) -> LoadedApp:
+        """Import and prepare the environment, or raise Unavailable. Blocks the first time."""
+        with self._lock:
+            if self.loaded:
+                return self.loaded
+            if self._failure is None or time.monotonic() > self._failure[0]:
+                try:
+                    self.loaded = self._load()
+                    return self.loaded
+                except Exception as error:
+                    retry_at = time.monotonic() + RETRY_LOAD_AFTER_S
+                    self._failure = (retry_at, self._unavailable(error))
+            raise self._failure[1].with_traceback(None)
+
+    def _load(self) -> LoadedApp:
+        if self.check:
+            self.check()
+        environment: Any = self.environment
+        if isinstance(environment, str):
+            module, _, name = environment.partition(":")
+            environment = getattr(importlib.import_module(module), name)
+        if not (isinstance(environment, type) and issubclass(environment, Environment)):
+            raise TypeError(f"{self.environment!r} is not a subclass of Environment.")
+        tools = tools_of(environment)
+        if not tools:
+            raise TypeError(f"{environment.__name__} has no tool: mark a method with @tool.")
+        if reserved := sorted(tools.keys() & vars(Environment).keys()):
+            raise TypeError(f"Rename the tool {reserved[0]}: Environment uses that name.")
+        environment.prepare()
+        threads = ThreadPoolExecutor(THREADS_PER_APP, thread_name_prefix=self.name)
+        return LoadedApp(environment, _options_of(environment), tools, threads)
+
+    def _unavailable(self, error: Exception) -> Unavailable:
+        if isinstance(error, Unavailable):
+            return error
+        failure = Unavailable(f"{self.name} failed to load: {type(error).__name__}: {error}")
+        failure.__cause__ = error
+        return failure
+
+
+def _options_of(environment: type[Environment]) -> type[Options]:
+    owner = next(cls for cls in environment.__mro__ if "options" in inspect.get_annotations(cls))
+    options = inspect.get_annotations(owner)["options"]
+    if isinstance(options, str):
+        options = operator.attrgetter(options)(sys.modules[owner.__module__])
+    if not (isinstance(options, type) and issubclass(options, Options)):
+        raise TypeError(f"{owner.__name__}.options must be annotated with a subclass of Options.")
+    return options
+
+
+def require_package(module: str, *, install: str) -> None:
+    """For a `check`: raise Unavailable, with the command `install`, unless `module` is there."""
+    if importlib.util.find_spec(module) is None:
+        raise Unavailable(f"The package {module} is not installed. Run: {install}")

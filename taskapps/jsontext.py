@@ -1,0 +1,57 @@
+"""The one way JSON is read and written."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import orjson
+from pydantic import ValidationError
+from pydantic_core import from_json, to_json
+
+JsonObject = dict[str, Any]
+
+
+def loads(text: str | bytes) -> Any:
+    """Parse strict JSON, at most 200 levels deep, or raise ValueError.
+
+    Not orjson, which rounds long integers to floats: one may be a model's answer.
+    """
+    return from_json(text.encode() if isinstance(text, str) else text, allow_inf_nan=False)
+
+
+def dump_bytes(value: object) -> bytes:
+    try:
+        return orjson.dumps(value, default=_plain, option=orjson.OPT_NON_STR_KEYS)
+    except orjson.JSONEncodeError:
+        # orjson stops at 64-bit integers. Anything else raises again here.
+        return to_json(value, inf_nan_mode="null", fallback=_plain)
+
+
+def dumps(value: object) -> str:
+    return dump_bytes(value).decode()
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return dict(value)
+    if hasattr(value, "tolist"):  # numpy arrays and scalars
+        return value.tolist()
+    raise TypeError(f"{type(value).__name__} is not JSON")
+
+
+def merge(base: JsonObject, override: Mapping[str, Any]) -> JsonObject:
+    """A copy of `base` with `override` laid over it, object by object."""
+    merged = dict(base)
+    for key, value in override.items():
+        both_objects = isinstance(value, Mapping) and isinstance(merged.get(key), dict)
+        merged[key] = merge(merged[key], value) if both_objects else value
+    return merged
+
+
+def describe_problems(error: ValidationError, prefix: str = "") -> str:
+    """Name the first few wrong fields. Their values are left out: one may be a secret."""
+    problems = []
+    for problem in error.errors(include_url=False, include_input=False)[:5]:
+        path = ".".join(str(part) for part in (prefix, *problem["loc"]) if part != "")
+        message = problem["msg"].removeprefix("Value error, ")
+        problems.append(f"{path}: {message}" if path else message)
+    return "; ".join(problems)

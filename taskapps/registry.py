@@ -1,0 +1,170 @@
+"""Which apps exist: `register_task_app`, and discovery by entry point and by file."""
+
+import difflib
+import hashlib
+import importlib
+import importlib.util
+import re
+import sys
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, partial
+from importlib.machinery import SourceFileLoader
+from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
+
+from taskapps.apps import TaskApp
+from taskapps.environment import Environment
+from taskapps.errors import BadData, NotFound, Unavailable
+
+ENTRY_POINT_GROUP = "taskapps.apps"
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
+# Every registration of this process, with the modules that were being imported at the time.
+_registered: list[tuple[TaskApp, set[str]]] = []
+
+
+def register_task_app(
+    name: str,
+    environment: type[Environment] | str,
+    *,
+    aliases: Sequence[str] = (),
+    description: str = "",
+    version: str = "1.0.0",
+    check: Callable[[], None] | None = None,
+    default: bool = False,
+) -> TaskApp:
+    """Make an environment known under `name`.
+
+    Args:
+        environment: The class, or `"module:Class"` to import it only when it is used.
+        aliases: Other names that requests may use.
+        version: Stored with each episode. Raise it when observations or rewards change.
+        check: A quick test, run at start, that raises Unavailable when something is missing.
+        default: Of several hosted apps, this one answers the root `/info` and `/task_info`.
+    """
+    for label in (name, *aliases):
+        if not _NAME.fullmatch(label):
+            raise ValueError(f"Bad app name {label!r}: use up to 64 letters, digits, _ . and -")
+    app = TaskApp(name, environment, tuple(aliases), description, version, check, default)
+    _registered.append((app, _modules_being_imported()))
+    return app
+
+
+class Registry:
+    """The apps of one server, by name or alias in any letter case."""
+
+    def __init__(self, apps: Iterable[TaskApp]) -> None:
+        self.apps = list(dict.fromkeys(apps))
+        self._by_name: dict[str, TaskApp] = {}
+        for app in self.apps:
+            for label in (app.name, *app.aliases):
+                owner = self._by_name.setdefault(label.lower(), app)
+                if owner is not app:
+                    raise BadData(
+                        f"The name {label!r} is registered twice: by {_origin(owner)} and by "
+                        f"{_origin(app)}. Rename one, or host only one with TASKAPPS_APPS."
+                    )
+
+    @classmethod
+    def discover(cls, selection: Sequence[str] = ()) -> "Registry":
+        """The apps that `selection` gives by name or as plugin files; by default all installed."""
+        if not selection:
+            return cls(_installed_apps())
+        apps: list[TaskApp] = []
+        for item in selection:
+            apps += _file_apps(Path(item)) if item.lower().endswith(".py") else _named_apps(item)
+        return cls(apps)
+
+    def get(self, name: str) -> TaskApp:
+        return self._by_name.get(name.lower()) or _refuse_unknown(name, self.apps)
+
+    def __iter__(self) -> Iterator[TaskApp]:
+        return iter(self.apps)
+
+
+def _refuse_unknown(name: str, apps: Sequence[TaskApp]) -> TaskApp:
+    names = [app.name for app in apps]
+    nearest = difflib.get_close_matches(name[:64].lower(), names, n=1)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    message = f"There is no app {name[:64]!r}.{hint} The apps: {', '.join(names) or 'none'}."
+    raise NotFound(message, code="unknown_app")
+
+
+def _origin(app: TaskApp) -> str:
+    if isinstance(app.environment, str):
+        return app.environment
+    source = getattr(sys.modules.get(app.environment.__module__), "__file__", "")
+    return f"{app.environment.__qualname__} in {source}"
+
+
+def _modules_being_imported() -> set[str]:
+    """Registrations belong to these, even if a module was imported before discovery ran."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    return {frame.f_globals["__name__"] for frame in frames if frame.f_code.co_name == "<module>"}
+
+
+def _apps_of(module: str) -> list[TaskApp]:
+    return [app for app, importers in _registered if module in importers]
+
+
+@cache
+def _installed_apps() -> tuple[TaskApp, ...]:
+    entries = sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda entry: entry.name)
+    return tuple(dict.fromkeys(app for entry in entries for app in _entry_point_apps(entry)))
+
+
+def _entry_point_apps(entry: EntryPoint) -> list[TaskApp]:
+    """A plugin that fails to load stands as an unavailable app, so that the others still run."""
+    try:
+        importlib.import_module(entry.module)
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}"
+    else:
+        if apps := _apps_of(entry.module):
+            return apps
+        cause = "it never calls register_task_app"
+    failure = partial(_raise_unavailable, f"The plugin {entry.module} failed to load: {cause}")
+    return [TaskApp(entry.name, entry.module, check=failure)]
+
+
+def _raise_unavailable(message: str) -> None:
+    raise Unavailable(message)
+
+
+def _named_apps(name: str) -> list[TaskApp]:
+    installed = _installed_apps()
+    known = [app for app in installed if name.lower() in map(str.lower, (app.name, *app.aliases))]
+    return known or [_refuse_unknown(name, installed)]
+
+
+def _file_apps(path: Path) -> list[TaskApp]:
+    path = path.expanduser().resolve()
+    if not path.is_file():
+        raise BadData(f"The plugin file {path} does not exist.")
+    # Not the file's own name, which may be that of another module (math.py).
+    name = f"taskapps_plugin_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_loader(name, SourceFileLoader(name, str(path)))
+        assert spec and spec.loader
+        if str(path.parent) not in sys.path:
+            sys.path.append(str(path.parent))  # last: its neighbours may not hide our modules
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(sys.modules[name])
+        except Exception as error:
+            del sys.modules[name]
+            _registered[:] = [entry for entry in _registered if name not in entry[1]]
+            place = _place_of(error, path)
+            raise BadData(f"{place}: the plugin failed to load: {error!r}") from error
+    if not (apps := _apps_of(name)):
+        raise BadData(f"{path} registers no app: call register_task_app(name, YourEnvironment).")
+    return apps
+
+
+def _place_of(error: Exception, path: Path) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    lines = [frame.lineno for frame in frames if frame.filename == str(path)]
+    if isinstance(error, SyntaxError) and not lines:
+        lines = [error.lineno]
+    return f"{path}, line {lines[-1]}" if lines else str(path)

@@ -1,0 +1,102 @@
+"""The plain values that an environment takes and gives."""
+
+import base64
+import hashlib
+import struct
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
+
+from taskapps.jsontext import JsonObject
+
+
+@dataclass(frozen=True, slots=True)
+class Observation:
+    """What an episode starts with."""
+
+    text: str
+    """What the model reads."""
+    data: JsonObject = field(default_factory=dict)
+    """The same state for programs. Callers get `{"text": text}` when it is empty."""
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """What a tool call led to."""
+
+    text: str
+    """What the model reads."""
+    _: KW_ONLY
+    reward: float = 0.0
+    done: bool = False
+    """The task has ended, won or lost."""
+    truncated: bool = False
+    """The task could go on, but a limit of the environment stops it."""
+    data: JsonObject = field(default_factory=dict)
+    """As in `Observation`."""
+    info: JsonObject = field(default_factory=dict)
+    """For the caller and the trace. The model never sees it."""
+    achievements: Sequence[str] = ()
+    """Named events of this step, first-time or repeated. Exports filter on them."""
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    name: str
+    arguments: JsonObject | str = field(default_factory=dict)
+    """A string holds what the model wrote when that was not a JSON object."""
+    id: str | None = field(default=None, compare=False)
+    """Set when the call came as a native tool call, not as text."""
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A picture of the current state."""
+
+    png: bytes
+
+    @property
+    def size(self) -> tuple[int, int]:
+        width, height = struct.unpack(">II", self.png[16:24])
+        return width, height
+
+    @cached_property
+    def data_url(self) -> str:
+        return "data:image/png;base64," + base64.b64encode(self.png).decode()
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.png).hexdigest()[:32]
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    """Which task a seed stands for."""
+
+    id: str
+    _: KW_ONLY
+    split: str | None = None
+    metadata: JsonObject = field(default_factory=dict)
+    """Shown by `/task_info`, so never the answer."""
+    hidden: str = ""
+    """What decides the reward unseen, such as the gold answer. Only its hash is kept, so that
+    a replay notices when the dataset has changed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """How the episode went as a whole."""
+
+    score: float | None = None
+    """`metrics.outcome_score`. None means the summed reward."""
+    details: JsonObject = field(default_factory=dict)
+    """`metrics.details`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Sampling:
+    """What the model is asked for when a request does not say. None is not sent."""
+
+    temperature: float | None = None
+    top_p: float | None = None
+    max_tokens: int | None = None
