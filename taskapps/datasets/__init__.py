@@ -1,0 +1,89 @@
+"""The one dataset reader: rows from a file, a folder or a Hugging Face dataset.
+
+Nothing is cached here. Every fault of the data is a BadData that names the file and line.
+"""
+
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from taskapps.datasets import hub, layout
+from taskapps.datasets.files import Row, format_of, read_file
+from taskapps.errors import BadData
+
+__all__ = ["Row", "list_splits", "read_rows"]
+
+MAX_FILES = 100_000
+
+_HUB_ID = re.compile(r"[A-Za-z0-9][\w.-]{0,95}/[A-Za-z0-9][\w.-]{0,95}", re.ASCII)
+_HUB_PREFIX = re.compile(r"hf://(datasets/)?")
+
+
+def read_rows(source: str, split: str | None = None, *, config: str | None = None) -> list[Row]:
+    """The rows of one split, in file order. There is at least one.
+
+    Args:
+        source: A file, a folder, or a Hugging Face id (`owner/name`).
+        split: A source without splits, such as a single file, serves every one. None means
+            `train`, or else the source's first split.
+        config: The subset, for a dataset that has several.
+    """
+    splits, fetch = _open(source, config)
+    if layout.EVERY_SPLIT in splits or split is None:
+        names = next(iter(splits.values()))
+    elif not (names := splits.get(layout.split_name(split), [])):
+        raise BadData(f"{source} has no split {split!r}. Its splits: {', '.join(splits)}.")
+    rows = [row for name in names for row in read_file(fetch(name), name)]
+    if not rows:
+        raise BadData(f"{names[0]} holds no rows.")
+    return rows
+
+
+def list_splits(source: str, *, config: str | None = None) -> list[str]:
+    """The source's splits, `train` first. Empty when the same rows serve every split."""
+    return [split for split in _open(source, config)[0] if split != layout.EVERY_SPLIT]
+
+
+def _open(source: str, config: str | None) -> tuple[layout.Splits, Callable[[str], Path]]:
+    source = source.strip()
+    path = Path(os.path.expanduser(source))  # noqa: PTH111 (Path's raises for an unknown user)
+    fetch: Callable[[str], Path]
+    try:
+        if path.is_file():
+            return {layout.EVERY_SPLIT: [path.name]}, lambda _: path
+        if source and path.is_dir():
+            names, fetch = _files_under(path), path.joinpath
+        else:
+            names, fetch = hub.open_dataset(_hub_id(source))
+    except OSError as error:
+        raise BadData(f"Cannot read {source}: {error.strerror}.") from None
+    card = fetch(layout.CARD) if layout.CARD in names else None
+    return layout.find_splits(source, names, card, config), fetch
+
+
+def _hub_id(source: str) -> str:
+    """A path with a typing error stays on this machine: it may be private."""
+    name = _HUB_PREFIX.sub("", source, count=1)
+    looks_local = name == source and (format_of(name) or Path(name).parent.is_dir())
+    if looks_local or not _HUB_ID.fullmatch(name):
+        raise BadData(
+            f"The dataset {source!r} does not exist. Give a file, a folder, or a Hugging Face id "
+            "as owner/name (hf://owner/name if it looks like a path)."
+        )
+    return name
+
+
+def _files_under(folder: Path) -> list[str]:
+    def refuse(error: OSError) -> None:
+        raise error
+
+    names: list[str] = []
+    for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        names += (Path(parent, name).relative_to(folder).as_posix() for name in files)
+        if len(names) > MAX_FILES:
+            raise BadData(
+                f"{folder} holds over {MAX_FILES:,} files. Name the dataset's own folder."
+            )
+    return names
