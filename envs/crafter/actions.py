@@ -1,0 +1,125 @@
+"""Reading the model's actions, playing them, and telling it what each one did."""
+
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Annotated, Any
+
+from crafter import constants, objects
+from pydantic import PlainValidator, WithJsonSchema
+
+from envs.crafter import recipes
+from envs.crafter.game import ACTIONS, DIRECTIONS, MAX_STEPS, Game
+from envs.crafter.view import name_of
+
+ASKED_PER_CALL = 8
+MAX_PER_CALL = 20
+
+_BY_SPELLING = {name: name for name in ACTIONS} | {str(n): name for n, name in enumerate(ACTIONS)}
+# What `do` came to, where that shows only afterwards.
+_SURPRISES = {
+    "collect_sapling": "found a sapling",
+    "eat_cow": "killed and ate the cow",
+    "defeat_zombie": "killed the zombie",
+    "defeat_skeleton": "killed the skeleton",
+}
+
+
+def _read_action(value: Any) -> str:
+    spelling = str(value).strip().lower() if isinstance(value, str | int) else ""
+    if spelling not in _BY_SPELLING:
+        raise ValueError(f"{value!r:.40} is not an action. The actions: {', '.join(ACTIONS)}.")
+    return _BY_SPELLING[spelling]
+
+
+def _read_actions(value: Any) -> list[str]:
+    if not isinstance(value, list) or not value:
+        raise ValueError(f"give a list of 1 to {ASKED_PER_CALL} action names.")
+    if len(value) > MAX_PER_CALL:
+        raise ValueError(f"{len(value)} actions are too many. Give 1 to {ASKED_PER_CALL}.")
+    return [_read_action(item) for item in value]
+
+
+_NAME_SCHEMA = {"type": "string", "enum": list(ACTIONS)}
+_LIST_SCHEMA = {"type": "array", "items": _NAME_SCHEMA, "minItems": 1, "maxItems": ASKED_PER_CALL}
+Action = Annotated[str, PlainValidator(_read_action), WithJsonSchema(_NAME_SCHEMA)]
+Actions = Annotated[list[str], PlainValidator(_read_actions), WithJsonSchema(_LIST_SCHEMA)]
+
+
+def play(game: Game, actions: Sequence[str]) -> tuple[list[str], str]:
+    """Play until the actions or the game end. Returns those played, and a report."""
+    results = []
+    for action in actions:
+        if game.dead or game.out_of_time:
+            break
+        results.append((action, _play_one(game, action)))
+    lines = []
+    for (action, result), run in groupby(results):
+        times = len(list(run))
+        lines.append(f"{action}{f' x{times}' if times > 1 else ''}: {result}")
+    if game.dead:
+        lines.append("You died. The game is over.")
+    elif game.out_of_time:
+        lines.append(f"The game's {MAX_STEPS} steps are over.")
+    if left := actions[len(results) :]:
+        lines.append(f"Not played: {', '.join(left)}")
+    return list(actions[: len(results)]), "\n".join(lines)
+
+
+def _play_one(game: Game, action: str) -> str:
+    player = game.player
+    health, counts, was_asleep = player.health, dict(player.achievements), player.sleeping
+    stays_asleep = was_asleep and player.inventory["energy"] < constants.items["energy"]["max"]
+    # The player acts before anything else moves, so the state at hand tells what it will do.
+    result = "ignored, you are asleep" if stays_asleep else _foresee(game, action)
+    game.advance(action)
+
+    rose = [name for name, count in player.achievements.items() if count > counts[name]]
+    notes = [next((_SURPRISES[name] for name in rose if name in _SURPRISES), result)]
+    if was_asleep and not stays_asleep:
+        notes.insert(0, "you woke up rested")
+    if player.health < health:
+        notes.append(f"you lost {health - player.health} health")
+    if stays_asleep and not player.sleeping:
+        notes.append("that woke you")
+    notes += [f"unlocked {name}" for name in rose if not counts[name]]
+    return "; ".join(notes)
+
+
+def _foresee(game: Game, action: str) -> str:
+    verb, _, noun = action.partition("_")
+    if verb == "move":
+        (x, y), (dx, dy) = game.position, DIRECTIONS[noun]
+        material, occupant = game.world[x + dx, y + dy]
+        if occupant or material not in game.player.walkable:
+            return f"did not move, facing {name_of(material, occupant)}"
+        return "stepped into lava" if material == "lava" else "moved"
+    if verb == "do":
+        return _foresee_do(game)
+    if verb == "sleep":
+        tired = game.player.inventory["energy"] < constants.items["energy"]["max"]
+        return "fell asleep" if tired else "failed, you are not tired"
+    if verb == "noop":
+        return "waited"
+    needs = recipes.unmet(game, action)
+    return f"failed, needs {' and '.join(needs)}" if needs else "done"
+
+
+def _foresee_do(game: Game) -> str:
+    material, occupant = game.ahead
+    name, inventory = name_of(material, occupant), game.player.inventory
+    if isinstance(occupant, objects.Plant):
+        return "ate the plant" if occupant.ripe else "nothing, the plant is not ripe"
+    if isinstance(occupant, objects.Cow | objects.Zombie | objects.Skeleton):
+        return f"hit the {name}"
+    if occupant or material not in constants.collect:
+        return f"nothing to do with {name}"
+    rule = constants.collect[material]
+    if tools := [tool for tool, count in rule["require"].items() if inventory[tool] < count]:
+        return f"failed, {name} needs a {tools[0]}"
+    if material == "grass":
+        return "found nothing in the grass"
+    if material == "water":
+        return "drank"
+    (item,) = rule["receive"]
+    full = inventory[item] >= constants.items[item]["max"]
+    return f"collected {item}{', but you cannot carry more' if full else ''}"

@@ -1,0 +1,235 @@
+"""Crafter as an environment: its options, tools, rewards and descriptions."""
+
+import asyncio
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from pydantic import Field, field_validator
+
+from envs.crafter import actions as moves
+from envs.crafter import baseline, catalog, frames, replies, rewards, view, worldgen
+from envs.crafter.actions import Action, Actions
+from envs.crafter.game import ACHIEVEMENTS, MAX_STEPS, Game
+from envs.crafter.prompt import SYSTEM_PROMPT
+from envs.crafter.rewards import Progress, StepRewards, StepwiseTotals
+from taskapps import (
+    Environment,
+    Frame,
+    InvalidCall,
+    JsonObject,
+    Observation,
+    Options,
+    Outcome,
+    Sampling,
+    Step,
+    Task,
+    ToolCall,
+    tool,
+)
+
+# Larger frames take milliseconds, and are drawn off the event loop.
+MAX_INLINE_FRAME = 128
+
+
+class EnvParams(Options):
+    max_steps_per_episode: int | None = Field(None, ge=1)
+    """The episode is truncated after this many turns. Raised to `max_llm_calls`."""
+
+
+class CrafterOptions(Options):
+    difficulty: str = Field("normal", max_length=64)
+    """Only echoed: every world is the stock game's."""
+    env_params: EnvParams = EnvParams()
+    step_rewards: StepRewards = StepRewards()
+    """`policy.config.step_rewards` takes its place when that is given."""
+
+    @field_validator("env_params", mode="before")
+    @classmethod
+    def _null_is_absent(cls, given: Any) -> Any:
+        return {} if given is None else given
+
+
+@dataclass(frozen=True, slots=True)
+class Ledger:
+    """The episode as of its last whole turn."""
+
+    progress: Progress
+    turns: int = 0
+    reward: float = 0.0
+    error: str | None = None
+    stepwise: StepwiseTotals = field(default_factory=StepwiseTotals)
+
+
+class Crafter(Environment):
+    options: CrafterOptions
+
+    execution = "inline"
+    max_calls_per_turn = moves.MAX_PER_CALL  # some clients send a call for each action
+    sampling = Sampling(temperature=0.2, top_p=0.95, max_tokens=512)
+    auto_vision = True
+
+    # Playing
+
+    def reset(self, seed: int) -> Observation:
+        self.seed = seed
+        self.game = Game(seed)
+        self.ledger = Ledger(Progress.of(self.game))
+        self.max_turns = self.options.env_params.max_steps_per_episode
+        return Observation(view.describe(self.game))
+
+    @tool
+    def interact_many(self, actions: Actions) -> Step:
+        """Play actions in order, one game step each."""
+        played, report = moves.play(self.game, actions)
+        return Step(
+            f"{report}\n\n{view.describe(self.game)}",
+            done=self.game.dead,
+            truncated=self.game.out_of_time,
+            info={"actions_played": played},
+        )
+
+    @tool(offered=False)
+    def interact(self, action: Action | None = None, actions: Actions | None = None) -> Step:
+        """Play one action, or a list of them."""
+        if action and not actions:
+            return self.interact_many([action])
+        if actions and not action:
+            return self.interact_many(actions)
+        raise InvalidCall("Give interact either `action` or `actions`.")
+
+    def on_invalid(self, error: InvalidCall) -> Step:
+        # With a bounded history, this may be all that the model still sees.
+        return Step(f"Error: {error}\n\n{view.describe(self.game)}")
+
+    def after_turn(self, step: Step) -> Step:
+        before, after = self.ledger.progress, Progress.of(self.game)
+        turn, totals = self.ledger.turns + 1, self.ledger.stepwise
+        unlocked = after.unlocked_since(before)
+        info = {"actions_played": [], **step.info, "achievements_added": unlocked}
+        if self.options.step_rewards.active:
+            stepwise = rewards.score_turn(self.options.step_rewards, turn, before, after)
+            info["stepwise"], totals = stepwise, totals.plus(stepwise)
+        self.ledger = Ledger(after, turn, float(len(unlocked)), step.info.get("error"), totals)
+        rose = list(rewards.rises(before.counts, after.counts))
+        return replace(step, reward=self.ledger.reward, info=info, achievements=rose)
+
+    def outcome(self) -> Outcome:
+        progress, rules = self.ledger.progress, self.options.step_rewards
+        unlocked = progress.achievements
+        details: JsonObject = {
+            "achievement_counts": {name: progress.counts[name] for name in unlocked},
+            "inventory": {item: count for item, count in progress.inventory.items() if count},
+            "game_steps": self.game.steps,
+            "died": self.game.dead,
+        }
+        if rules.active:
+            details["stepwise"] = rewards.summarise(rules, self.ledger.stepwise, unlocked)
+        return Outcome(details=details)
+
+    # Showing
+
+    def system_prompt(self) -> str:
+        return SYSTEM_PROMPT
+
+    async def render(self, size: int | None) -> Frame:
+        size = min(max(size or frames.DEFAULT_SIZE, frames.MIN_SIZE), frames.MAX_SIZE)
+        if size <= MAX_INLINE_FRAME:
+            return frames.draw(self.game, size)
+        return await asyncio.to_thread(frames.draw, self.game, size)
+
+    def inspect(self) -> JsonObject:
+        game, ledger = self.game, self.ledger
+        semantic, counts = game.semantic_map(), ledger.progress.counts
+        out_of_turns = self.max_turns is not None and ledger.turns >= self.max_turns
+        return {
+            "inventory": dict(ledger.progress.inventory),
+            "achievements_status": {name: counts[name] > 0 for name in ACHIEVEMENTS},
+            "achievements_counts": dict(counts),
+            "player_position": list(game.position),
+            "player_direction": list(game.player.facing),
+            "semantic_map": semantic.tolist(),
+            "world_material_map": game.world.terrain.tolist(),
+            "semantic_map_patch7": game.window(semantic, 3, 3).tolist(),
+            "num_steps_taken": game.steps,
+            "max_steps_episode": MAX_STEPS,
+            "reward_last_step": ledger.reward,
+            "total_reward_episode": float(len(ledger.progress.achievements)),
+            "terminated": game.dead,
+            "truncated": not game.dead and (game.out_of_time or out_of_turns),
+            "error_info": ledger.error,
+        }
+
+    def task(self) -> Task:
+        layout = worldgen.generate(self.seed)
+        world = hashlib.sha256(layout.terrain + layout.creatures).hexdigest()
+        return Task(str(self.seed), split=catalog.SPLIT, hidden=world)
+
+    # Other ways to give an action
+
+    @classmethod
+    def calls_from_action(cls, action: JsonObject) -> Sequence[ToolCall] | None:
+        if "actions" in action:
+            return [ToolCall("interact_many", {"actions": action["actions"]})]
+        if isinstance(action.get("action"), str | int):
+            return [ToolCall("interact", {"action": action["action"]})]
+        return None
+
+    def baseline(self) -> ToolCall | None:
+        actions = baseline.next_actions(self.game)
+        return ToolCall("interact_many", {"actions": actions}) if actions else None
+
+    # Branching
+
+    def snapshot(self) -> tuple[bytes, Ledger]:
+        return self.game.save(), self.ledger
+
+    def restore(self, snapshot: Any) -> None:
+        saved, self.ledger = snapshot
+        self.game = Game.load(saved)
+
+    # The app as a whole
+
+    @classmethod
+    def prepare(cls) -> None:
+        # Builds the noise tables and reads the textures.
+        frames.draw(Game(0), frames.DEFAULT_SIZE)
+
+    @classmethod
+    def config_from(cls, env_config: JsonObject, policy_config: JsonObject) -> JsonObject:
+        config = dict(env_config)
+        if policy_config.get("step_rewards"):
+            config["step_rewards"] = policy_config["step_rewards"]
+        params = config.get("env_params")
+        if isinstance(params, dict):
+            limit = _whole(params.get("max_steps_per_episode"))
+            calls = _whole(policy_config.get("max_llm_calls"))
+            if limit is not None and calls is not None and calls > limit:
+                config["env_params"] = params | {"max_steps_per_episode": calls}
+        return config
+
+    @classmethod
+    def describe(cls) -> JsonObject:
+        return catalog.describe_app()
+
+    def describe_task(self) -> JsonObject:
+        return catalog.describe_world(self.game, self.seed, self.options.difficulty)
+
+    @classmethod
+    def figures(cls, details: Sequence[JsonObject]) -> dict[str, float]:
+        return rewards.benchmark_figures([episode["achievement_counts"] for episode in details])
+
+    def extend_reply(self, reply: JsonObject, exchanges: Sequence[JsonObject | None]) -> None:
+        (trajectory,) = reply["trajectories"]
+        replies.echo_exchanges(trajectory["steps"], exchanges)
+        if self.options.step_rewards.active:
+            trajectory["decision_samples"] = replies.decision_samples(trajectory["steps"])
+
+
+def _whole(value: Any) -> int | None:
+    """A count as clients write it: 20, 20.0 or "20". Anything else is left for validation."""
+    try:
+        return int(value) if float(value).is_integer() else None
+    except (TypeError, ValueError, OverflowError):
+        return None
