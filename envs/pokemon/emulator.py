@@ -1,0 +1,102 @@
+"""PyBoy with the settings and the press model that recorded routes depend on, and its pool."""
+
+import io
+import threading
+import warnings
+import weakref
+from typing import Literal, get_args
+
+from PIL import Image
+
+from envs.pokemon.ram import MAP, Ram
+
+with warnings.catch_warnings():
+    warnings.filterwarnings("ignore", "Using SDL2 binaries")
+    from pyboy import PyBoy
+
+Button = Literal["UP", "DOWN", "LEFT", "RIGHT", "A", "B", "START", "SELECT"]
+BUTTONS: tuple[Button, ...] = get_args(Button)
+
+WIDTH, HEIGHT = 160, 144
+RELEASE_FRAMES = 16
+MAP_CHANGE_FRAMES = 72
+"""On doors and stairs the map id changes first; the position and the controls follow."""
+MAX_IDLE_EMULATORS = 64
+
+
+class Emulator:
+    def __init__(self, rom: bytes) -> None:
+        # Sound emulation and colour mode each change the game's random numbers. Given a path
+        # instead of bytes, PyBoy would read and write a saved game beside the ROM.
+        self._pyboy = PyBoy(
+            io.BytesIO(rom), window="null", cgb=False, sound_emulated=False, log_level="ERROR"
+        )
+        self.ram: Ram = self._pyboy.memory
+        # Left to its own __del__, PyBoy prints errors while the interpreter shuts down.
+        weakref.finalize(self, self._pyboy.stop, save=False)
+
+    def press(self, button: Button, frames: int) -> int:
+        """Hold a button and let the game settle. Returns how many frames that took."""
+        map_before = self.ram[MAP]
+        self.hold(button, frames)
+        self.run(RELEASE_FRAMES)
+        if self.ram[MAP] == map_before:
+            return frames + RELEASE_FRAMES
+        self.run(MAP_CHANGE_FRAMES)
+        return frames + RELEASE_FRAMES + MAP_CHANGE_FRAMES
+
+    def hold(self, button: Button, frames: int) -> None:
+        """The release takes effect with the next frame."""
+        self._pyboy.button_press(button)
+        self.run(frames, draw=False)
+        self._pyboy.button_release(button)
+
+    def run(self, frames: int, *, draw: bool = True) -> None:
+        """Only the last frame is drawn. Drawing never changes the game."""
+        if frames:
+            self._pyboy.tick(frames, draw, False)
+
+    def picture(self) -> Image.Image:
+        """A copy of the screen, in its four greys."""
+        return Image.fromarray(self._pyboy.screen.ndarray[:, :, 0].copy())
+
+    def save(self) -> bytes:
+        state = io.BytesIO()
+        self._pyboy.save_state(state)
+        return state.getvalue()
+
+    def load(self, state: bytes) -> None:
+        file = io.BytesIO(state)
+        self._pyboy.load_state(file)
+        if extra := len(state) - file.tell():
+            raise ValueError(f"{extra:,} bytes follow the end of the state")
+        # Input that is still queued survives a load, and a state may have a button down.
+        for button in BUTTONS:
+            self._pyboy.button_release(button)
+
+
+class EmulatorPool:
+    """Lends emulators in no particular state: load one before use."""
+
+    def __init__(self, rom: bytes, lit_state: bytes) -> None:
+        """`lit_state` is any state in which the screen is on."""
+        self._rom = rom
+        self._lit_state = lit_state
+        self._idle: list[Emulator] = []
+        self._lock = threading.Lock()
+
+    def take(self) -> Emulator:
+        with self._lock:
+            if self._idle:
+                return self._idle.pop()
+        emulator = Emulator(self._rom)
+        # PyBoy draws the window layer, which holds the game's text, one row too high in the first
+        # frame that it ever draws. No state holds that counter, so spend that frame here.
+        emulator.load(self._lit_state)
+        emulator.run(2)
+        return emulator
+
+    def give_back(self, emulator: Emulator) -> None:
+        with self._lock:
+            if len(self._idle) < MAX_IDLE_EMULATORS:
+                self._idle.append(emulator)
