@@ -4,9 +4,14 @@ from taskapps import register_task_app
 
 
 def _check() -> None:
-    from envs.verilog.settings import check_installation
+    from envs.verilog import settings
 
-    check_installation()
+    settings.check()
+    if settings.dataset():
+        from envs.verilog.dataset import configured_dataset
+
+        configured_dataset()
+    settings.find_icarus()
 
 
 register_task_app(

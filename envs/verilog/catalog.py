@@ -1,0 +1,75 @@
+"""Which task a seed and the options stand for, and how the whole set is described."""
+
+import difflib
+from collections.abc import Iterable
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from envs.verilog import generators
+from envs.verilog.dataset import configured_dataset, split_name
+from envs.verilog.problem import Problem
+from taskapps import BadRequest, JsonObject, Options
+
+ID = "verilog_eval_v2"
+"""What synth-ai's clients know this task and its dataset as, wherever the problems come from."""
+
+Family = Literal["truth_table", "mux", "arithmetic", "counter", "shift_register", "state_machine"]
+
+
+class VerilogOptions(Options):
+    split: Annotated[str, Field(max_length=64)] | None = None
+    """By default `train` of the generated tasks, and `val` of a dataset."""
+    family: Family | None = None
+    """Generate only this kind of circuit."""
+    level: Annotated[int, Field(ge=1, le=3)] | None = None
+    """Generate only at this level, from 1 (easy) to 3."""
+    problem_id: Annotated[str, Field(max_length=200)] | None = None
+    """Play this problem of the dataset, whatever the seed."""
+    final_reward_only: bool = False
+    """Pay only the 1.0 of a passing `submit`."""
+
+
+def choose(seed: int, options: VerilogOptions) -> tuple[Problem, str]:
+    """The problem and its split."""
+    dataset = configured_dataset()
+    if dataset is None:
+        if options.problem_id:
+            raise _bad("problem_id", "this server generates its tasks. Use seed, family and level")
+        split = _split(options, generators.SPLITS)
+        return generators.generate(seed, split, options.family, options.level), split
+    if options.family or options.level:
+        name = "family" if options.family else "level"
+        raise _bad(name, "it is for generated tasks, and this server has a dataset")
+    problems = dataset[split := _split(options, dataset)]
+    if not options.problem_id:
+        return problems[seed % len(problems)], split
+    by_id = {problem.id: problem for problem in problems}
+    if options.problem_id not in by_id:
+        nearest = difflib.get_close_matches(options.problem_id, by_id, n=1, cutoff=0.4)
+        hint = f". Did you mean {nearest[0]!r}" if nearest else ""
+        raise _bad("problem_id", f"the dataset has no problem {options.problem_id!r}{hint}")
+    return by_id[options.problem_id], split
+
+
+def describe_dataset() -> JsonObject:
+    dataset = configured_dataset()
+    splits = list(dataset or generators.SPLITS)
+    common = {"id": ID, "version": "1.0.0", "splits": splits, "default_split": splits[0]}
+    if dataset is None:
+        shape = {"families": list(generators.FAMILIES), "levels": list(generators.LEVELS)}
+        return common | {"name": "Generated Verilog tasks", "source": "generated"} | shape
+    size = len(dataset[splits[0]])
+    return common | {"name": "Verilog spec-to-RTL problems", "source": "dataset", "size": size}
+
+
+def _split(options: VerilogOptions, splits: Iterable[str]) -> str:
+    names = list(splits)
+    split = split_name(options.split) if options.split else names[0]
+    if split not in names:
+        raise _bad("split", f"there is no split {split!r}. The splits: {', '.join(names)}")
+    return split
+
+
+def _bad(option: str, why: str) -> BadRequest:
+    return BadRequest(f"env.config.{option}: {why}.", code="bad_config")

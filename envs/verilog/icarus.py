@@ -1,0 +1,138 @@
+"""The installed simulator, and the sandbox that it runs in."""
+
+import logging
+import os
+import re
+import shutil
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+from envs.verilog import process, settings
+from envs.verilog.process import Finished, Limits
+from taskapps import Unavailable
+
+OLDEST_VERSION = 11
+FOLDER_PREFIX = "taskapps-verilog-"
+SOURCES = "src"
+"""Where the workspace is written. What we add lies beside it, one level up."""
+_SYSTEM_FOLDERS = ("/bin", "/lib", "/lib64", "/usr/bin", "/usr/lib", "/usr/lib64")
+_STALE_AFTER_S = 24 * 3600
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Icarus:
+    iverilog: str
+    vvp: str
+    version: str = ""
+    bubblewrap: str | None = None
+
+    @classmethod
+    def current(cls) -> "Icarus":
+        """Blocks the first time, to try the programs out."""
+        return _find(os.environ.get("PATH"), settings.sandbox())
+
+    @property
+    def isolation(self) -> str:
+        return "bubblewrap" if self.bubblewrap else "limits"
+
+    @contextmanager
+    def scratch(self, files: Mapping[str, str], stop: threading.Event) -> Iterator["Scratch"]:
+        with tempfile.TemporaryDirectory(prefix=FOLDER_PREFIX) as name:
+            folder = Scratch(self, Path(name), stop)
+            (folder.root / SOURCES).mkdir()
+            for path, text in files.items():
+                folder.write(f"{SOURCES}/{path}", text)
+            yield folder
+
+
+@dataclass(frozen=True, slots=True)
+class Scratch:
+    """A folder that lasts for one job. Commands run in its `src`."""
+
+    icarus: Icarus
+    root: Path
+    stop: threading.Event
+
+    def write(self, path: str, text: str) -> None:
+        target = self.root / path
+        target.parent.mkdir(parents=True, exist_ok=True)
+        # Icarus joins the files, so a last line that is not ended runs on into the next file.
+        target.write_text(text if text.endswith("\n") else text + "\n", encoding="utf-8")
+
+    def run(
+        self, command: Sequence[str], limits: Limits, reader: Callable[[bytes], None] | None = None
+    ) -> Finished:
+        wrapper = self._sandbox(writable=command[0] == self.icarus.iverilog)
+        folder = self.root / SOURCES
+        return process.run(
+            command, wrapper=wrapper, folder=folder, limits=limits, stop=self.stop, reader=reader
+        )
+
+    def _sandbox(self, *, writable: bool) -> list[str]:
+        if not self.icarus.bubblewrap:
+            return []
+        return [
+            self.icarus.bubblewrap,
+            *("--unshare-all", "--as-pid-1", "--die-with-parent", "--cap-drop", "ALL"),
+            *_read_only_mounts(self.icarus.iverilog),
+            *("--dev-bind", "/dev/null", "/dev/null"),
+            *("--bind" if writable else "--ro-bind", str(self.root), "/job"),
+            *("--remount-ro", "/", "--chdir", f"/job/{SOURCES}"),
+        ]
+
+
+@cache
+def _read_only_mounts(iverilog: str) -> list[str]:
+    """Programs and libraries only: a server's own files may lie elsewhere under /usr."""
+    prefix = Path(iverilog).parents[1]
+    own = [str(prefix / name) for name in ("bin", "lib", "lib64")]
+    folders = dict.fromkeys([*_SYSTEM_FOLDERS, *own, "/etc/ld.so.cache"])
+    return [word for path in folders if Path(path).exists() for word in ("--ro-bind", path, path)]
+
+
+@cache
+def _find(search_path: str | None, sandbox: str) -> Icarus:
+    plain = Icarus(*settings.find_icarus())
+    finished = _ask_version(plain)
+    found = re.search(r"version ((\d+)\.\S+)", finished.messages)
+    if finished.status or not found:
+        raise Unavailable(f"vvp does not run: {finished.messages[:300]} {settings.INSTALL}")
+    if int(found[2]) < OLDEST_VERSION:
+        raise Unavailable(
+            f"Icarus Verilog {found[1]} is too old: install {OLDEST_VERSION} or later."
+        )
+    plain = replace(plain, version=found[1])
+    if sandbox == "off":
+        return plain
+    reason = "it is not installed"
+    if bubblewrap := shutil.which("bwrap", path=search_path):
+        walled = replace(plain, bubblewrap=bubblewrap)
+        if (finished := _ask_version(walled)).status == 0:
+            return walled
+        reason = finished.messages[:300].strip()
+    if sandbox == "required":
+        raise Unavailable(f"{settings.SANDBOX} is 'required', but bubblewrap fails: {reason}")
+    logger.warning("Verilog runs under limits only, without bubblewrap: %s", reason)
+    return plain
+
+
+def _ask_version(icarus: Icarus) -> Finished:
+    with icarus.scratch({}, threading.Event()) as folder:
+        return folder.run([icarus.vvp, "-V"], Limits(cpu_s=5, output_bytes=2**16, patience_s=60))
+
+
+def remove_stale_folders() -> None:
+    """Only a server that was killed in the middle of a job leaves one."""
+    for folder in Path(tempfile.gettempdir()).glob(f"{FOLDER_PREFIX}*"):
+        with suppress(OSError):
+            status = folder.lstat()
+            if status.st_uid == os.getuid() and time.time() - status.st_mtime > _STALE_AFTER_S:
+                shutil.rmtree(folder)

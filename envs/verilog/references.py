@@ -1,0 +1,29 @@
+"""Each reference is simulated once, however many episodes ask for it, and at the same time."""
+
+import hashlib
+import threading
+from collections import OrderedDict
+from functools import partial
+
+from envs.verilog.grader import Expected, record_reference
+from envs.verilog.icarus import Icarus
+from envs.verilog.jobs import Job
+from envs.verilog.problem import Problem
+
+KEPT = 1024
+
+_jobs: OrderedDict[tuple[str, bytes], Job[Expected]] = OrderedDict()
+_lock = threading.Lock()
+
+
+async def expected_of(problem: Problem) -> Expected:
+    content = hashlib.sha256(f"{problem.reference}\0{problem.test}".encode()).digest()
+    key = Icarus.current().vvp, content
+    with _lock:
+        job = _jobs.pop(key, None)
+        if job is None or job.spoilt:
+            job = Job(partial(record_reference, problem))
+        _jobs[key] = job
+        if len(_jobs) > KEPT:
+            _jobs.popitem(last=False)
+    return await job.result()
