@@ -1,0 +1,15 @@
+"""Is this answer right? By value, exactly, in bounded time, from any thread.
+
+claims       what a reply commits to: its boxes, or else its one stated answer
+spelling     one plain spelling for LaTeX, Unicode and calculator text
+structure    lists, tuples, intervals, matrices and equations, down to single quantities
+units        a quantity's unit
+expression   a quantity's tree; `evaluate` gives its value and `form` how it is written
+question     what the question already holds, so that copying it earns nothing
+compare      the verdict
+"""
+
+from envs.math.grader.claims import boxed_submission, last_box
+from envs.math.grader.compare import MAX_GOLD_CHARS, is_correct
+
+__all__ = ["MAX_GOLD_CHARS", "boxed_submission", "is_correct", "last_box"]

@@ -1,0 +1,132 @@
+"""What a reply commits to. Every claim must be right, so a second guess never helps."""
+
+import re
+from collections.abc import Iterator
+from itertools import islice
+
+MAX_BOXES = 32
+MAX_CLAIM_CHARS = 1500
+"""As written. The limit on what is parsed applies once the markup is gone."""
+MAX_SCANNED_CHARS = 200_000
+"""Of a longer reply only the end is read."""
+
+# In a JSON string, an unescaped \frac or \boxed arrives with a control character in it.
+_SWALLOWED = (("\f", "\\f"), ("\b", "\\b"))
+_SWALLOWED_WORD = re.compile(r"\t(?=(?:ext|frac)[a-z]*\{|imes|heta|an\b)|\r(?=ight|angle)")
+_BOX = re.compile(r"\\(?:boxed|fbox|framebox)(?![a-zA-Z])\s{0,9}")
+_BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
+_UNBRACED = re.compile(r"[^$\s]{0,80}")
+_MARKUP = re.compile(r"\\(?:text\w*|mbox|q?quad)|\\[()\[\], ;]|[$*{}]")
+_OR = r"(?:or|and/or|maybe|perhaps|possibly|alternatively)"
+_FILLER = rf"(?:{_OR}|else|even|rather|just|also|it|is|could|might|may|be|equivalently|simply)"
+_NEGATED = re.compile(
+    r"(?:(?:\bnot|n't|\bnever|\bcannot)(?: be| equal(?: to)?)?|\\neq?|≠"
+    r"|\b(?:anything but|(?:other|less|more|greater) than))\s*$",
+    re.IGNORECASE,
+)
+_RIVAL_BEFORE = re.compile(rf"(-?[0-9][0-9./]*)[ ,]+{_OR}(?: +{_FILLER})* *(?:[a-z] *= *)?$")
+_RIVAL_AFTER = re.compile(
+    rf"(?:[\s,.;(?]|\\(?:text\{{|q?quad|[)\], ])|[$*])*+{_OR}\b(?:[ ,]+{_FILLER}\b)*+"
+    r"(?:[\s}$,]|\\(?:q?quad|[(, ]))*+((?:[a-z] *= *)?-?(?:[0-9]|\\[dt]?frac|\\sqrt|\\pi).*)",
+    re.IGNORECASE,
+)
+_RIVAL_END = re.compile(r"\$|\\[)\]]|[.,]\s|\)?\.?$| [a-z]{2}")
+_MARKER = re.compile(
+    r"####|(?:^|(?<=[.!\n]))[ *#]{0,9}(?:(?:so|thus|therefore|hence),? )?(?:the |my |our )?"
+    r"(?:final |correct )?answer\**(?: is\b:?|:|\n)",
+    re.IGNORECASE,
+)
+_SIGN_OFF = re.compile(r"I hope it is correct\.?$")
+
+
+def claims_in(reply: str) -> list[str]:
+    """The distinct answers of a reply: its boxes, else what it marks as the answer, else itself."""
+    reply = _repaired(reply[-MAX_SCANNED_CHARS:])
+    claims = _boxed_claims(reply)
+    return _unboxed_claims(reply) if claims is None else claims
+
+
+def boxed_submission(reply: str) -> str | None:
+    """A short text with the same claims as the reply's boxes. None if it has no box."""
+    claims = _boxed_claims(_repaired(reply[-MAX_SCANNED_CHARS:]))
+    if claims is None:
+        return None
+    return claims[0] if len(claims) == 1 else " ".join(f"\\boxed{{{claim}}}" for claim in claims)
+
+
+def last_box(solution: str) -> str | None:
+    """The gold answer of a worked solution."""
+    contents = [content for _, _, content in _boxes(solution)]
+    return contents[-1] if contents else None
+
+
+def _repaired(text: str) -> str:
+    if text.isprintable():
+        return text
+    for character, command in _SWALLOWED:
+        text = text.replace(character, command)
+    if "\t" in text or "\r" in text:
+        text = _SWALLOWED_WORD.sub(lambda found: "\\t" if found[0] == "\t" else "\\r", text)
+    return text
+
+
+def _boxes(text: str) -> Iterator[tuple[int, int, str | None]]:
+    """Start, end and content of each outermost box. One that never closes is the last, as None."""
+    position = 0
+    while found := _BOX.search(text, position):
+        start = found.end()
+        if not text.startswith("{", start):
+            word = _UNBRACED.match(text, start)
+            assert word
+            position = word.end()
+            yield found.start(), position, word[0] if re.match(r"[-0-9\\]", word[0]) else ""
+            continue
+        depth = 0
+        for brace in _BRACE.finditer(text, start, start + MAX_CLAIM_CHARS):
+            depth += {"{": 1, "}": -1}.get(brace[0], 0)
+            if depth == 0:
+                position = brace.end()
+                break
+        else:
+            yield found.start(), len(text), None
+            return
+        yield found.start(), position, text[start + 1 : position - 1].strip()
+
+
+def _boxed_claims(reply: str) -> list[str] | None:
+    claims: dict[str, None] = {}
+    count = length = 0
+    for start, end, content in islice(_boxes(reply), MAX_BOXES + 1):
+        count += 1
+        length += len(content or "")
+        if content is None:
+            return ["(a box that is too long or never closes)"]
+        if count > MAX_BOXES or length > 2 * MAX_CLAIM_CHARS:
+            return ["(too many boxes)"]
+        # An empty box only repeats the instructions.
+        if content.strip(". "):
+            before = " ".join(_MARKUP.sub(" ", reply[max(0, start - 60) : start]).split())
+            claims[f"not {content}" if _NEGATED.search(before) else content] = None
+            claims.update(dict.fromkeys(_rivals(before, reply[end : end + 100])))
+    return list(claims) if count else None
+
+
+def _rivals(before: str, after: str) -> Iterator[str]:
+    """A guess that stands beside a box, as in `\\boxed{3} or maybe 4`."""
+    if found := _RIVAL_BEFORE.search(before):
+        yield found[1]
+    if found := _RIVAL_AFTER.match(after):
+        rival = _RIVAL_END.split(found[1], maxsplit=1)[0]
+        # "or 25%" restates the box in other terms.
+        if "%" not in rival:
+            yield rival.removesuffix("}") if rival.count("}") > rival.count("{") else rival
+
+
+def _unboxed_claims(reply: str) -> list[str]:
+    """All that follows a marker counts, so `The answer is 3. Or 4.` is no claim of 3."""
+    end = _SIGN_OFF.sub("", reply.strip()[-2 * MAX_CLAIM_CHARS :])
+    if tagged := re.findall(r"<answer>([^<]*(?:<(?!/?answer>)[^<]*)*)</answer>", end):
+        stated = tagged
+    else:
+        stated = _MARKER.split(end)[1:] or [end]
+    return list(dict.fromkeys(claim.strip() for claim in stated if claim.strip(" *:\n")))

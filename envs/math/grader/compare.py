@@ -1,0 +1,250 @@
+"""The verdict: a reply's claims against the gold, outline by outline."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from fractions import Fraction
+
+from envs.math.grader import form
+from envs.math.grader.claims import MAX_CLAIM_CHARS, claims_in, last_box
+from envs.math.grader.evaluate import OutOfWork
+from envs.math.grader.expression import Node, Unreadable
+from envs.math.grader.quantities import Quantities
+from envs.math.grader.question import Question
+from envs.math.grader.sentences import is_name, stated_answer
+from envs.math.grader.spelling import respell
+from envs.math.grader.structure import (
+    Answer,
+    Matrix,
+    Ordered,
+    Relation,
+    Unordered,
+    flipped,
+    outline,
+    without_separators,
+)
+
+MAX_ANSWER_CHARS = 300
+"""Without markup. A long gold raises it to twice the gold's length."""
+MAX_GOLD_CHARS = 500
+
+_READING_WORK = 300
+
+
+def is_correct(gold: str, answer: str, question: str = "", *, worked_out: bool = False) -> bool:
+    """Whether `answer` commits to the gold's value, and to nothing else.
+
+    Args:
+        question: Lets an answer that is copied out of it be refused.
+        worked_out: The answer must be as far worked out as the gold: 2^3 is then not 8.
+    """
+    if answer == gold:
+        return bool(gold.strip())
+    claims = claims_in(answer)
+    if not claims or len(gold) > MAX_GOLD_CHARS:
+        return False
+    verdict = _Verdict(respell(last_box(gold) or gold), Question(question), worked_out)
+    try:
+        # A list of solutions may come with a box around each.
+        return all(map(verdict.accepts, claims)) or (
+            len(claims) > 1 and verdict.wants_list and verdict.accepts(", ".join(claims))
+        )
+    except OutOfWork:
+        return False
+
+
+class _Verdict:
+    def __init__(self, gold: str, question: Question, worked_out: bool) -> None:
+        self.question = question
+        self.quantities = Quantities(question, worked_out)
+        self.gold_text = gold
+        # (12,102) is a pair, and so is 30,150 where the question asks for commas.
+        in_brackets = re.search(r"[(\[⦃⟨]", gold) and ", " not in gold
+        if "," in gold and not in_brackets and not question.says(r"\bcommas?\b"):
+            gold = without_separators(gold)
+        self.gold: Answer = gold
+        with suppress(Unreadable):
+            self.gold = outline(gold)
+        self.wants_list = isinstance(self.gold, Unordered)
+
+    def accepts(self, claim: str) -> bool:
+        if len(claim) > MAX_CLAIM_CHARS:
+            return False
+        self.quantities.calculator.spend(_READING_WORK * len(claim) // 2)
+        text = respell(claim)
+        if len(text) > max(MAX_ANSWER_CHARS, 2 * len(self.gold_text)):
+            return False
+        if text == self.gold_text:
+            return bool(text)
+        for reading in self._readings(text):
+            self.quantities.calculator.spend(_READING_WORK * len(reading))
+            with suppress(Unreadable):
+                if self.same(self.gold, outline(reading)):
+                    return True
+        return False
+
+    def _readings(self, text: str) -> Iterator[str]:
+        """`1,234` may be a number or a list; the gold's outline can fit only one of them."""
+        yield from dict.fromkeys((without_separators(text), text))
+        if stated := stated_answer(text, self.question):
+            yield from dict.fromkeys((without_separators(stated), stated))
+
+    def same(self, gold: Answer, answer: Answer) -> bool:
+        if isinstance(gold, Relation):
+            return self._same_relation(gold, answer)
+        if isinstance(answer, Relation):
+            return self._concludes(gold, answer)
+        if isinstance(gold, Unordered) or isinstance(answer, Unordered):
+            return self._same_collection(gold, answer)
+        if isinstance(gold, str) or isinstance(answer, str):
+            return (
+                isinstance(gold, str)
+                and isinstance(answer, str)
+                and self.quantities.same(gold, answer)
+            )
+        if isinstance(gold, Ordered) and isinstance(answer, Ordered):
+            both = {gold.brackets, answer.brackets}
+            # With three items or angle brackets it is a vector, not an interval.
+            vectors = both <= {"()", "⟨⟩"} or (len(gold.items) > 2 and ":" not in both)
+            return (len(both) == 1 or vectors) and self._in_order(gold.items, answer.items)
+        gold_rows, rows = _rows(gold, like=answer), _rows(answer, like=gold)
+        return len(gold_rows) == len(rows) > 0 and all(map(self._in_order, gold_rows, rows))
+
+    def _in_order(self, gold: Sequence[Answer], answer: Sequence[Answer]) -> bool:
+        return len(gold) == len(answer) and all(map(self.same, gold, answer))
+
+    def _same_collection(self, gold: Answer, answer: Answer) -> bool:
+        if isinstance(gold, Ordered) and isinstance(answer, Unordered) and len(answer.items) > 1:
+            # x = 1, y = 2 for the pair (1, 2).
+            names = [_name_of(item) for item in answer.items]
+            if gold.brackets != "()" or not all(names) or len(set(names)) < len(names):
+                return False
+            items = list(answer.items)
+            return self._in_order(gold.items, sorted(items, key=_name_of))
+        gold_items, items = (
+            list(side.items) if isinstance(side, Unordered) else [side] for side in (gold, answer)
+        )
+        if len(gold_items) != len(items):
+            return False
+        if (
+            isinstance(gold, Unordered)
+            and isinstance(answer, Unordered)
+            and gold.union != answer.union
+        ):
+            return False
+        for wanted in gold_items:
+            found = next((i for i, item in enumerate(items) if self.same(wanted, item)), None)
+            if found is None:
+                return False
+            del items[found]
+        return True
+
+    def _concludes(self, gold: Answer, answer: Relation) -> bool:
+        """`x = 5`, `x ∈ [1, 2]`, `3 + 3 = 6`: a name or true working, and then the gold."""
+        sides, operators = list(answer.sides), answer.operators
+        if name := _name_of(answer):
+            if isinstance(gold, str) and name in self._letters(gold):
+                return False
+            sides[0] = ""
+        if operators == "∈":
+            return bool(name) and not isinstance(gold, str) and self.same(gold, sides[1])
+        if operators.endswith("≈") and set(operators[:-1]) <= {"="}:
+            exact, rounded = sides[:-1], sides[-1]
+            exact = [side for side in exact if side != ""]
+            if not all(self._rounds_to(side, rounded) for side in exact):
+                return False
+            sides, operators = [rounded] if self.question.asks_to_round else exact, "="
+        sides = sides[1:] if sides and sides[0] == "" else sides
+        if set(operators) != {"="} or not any(self.same(gold, side) for side in reversed(sides)):
+            return False
+        return len(sides) == 1 or all(self._is_working(gold, side) for side in sides)
+
+    def _is_working(self, gold: Answer, side: Answer) -> bool:
+        if isinstance(gold, str) and isinstance(side, str):
+            return self.quantities.same(gold, side, any_form=True) or self._names_the_asked(side)
+        return self.same(gold, side)
+
+    def _names_the_asked(self, side: str) -> bool:
+        """`a + b = 7`, where the question ends by asking for a + b."""
+        asked = re.sub(r"[\s$]", "", self.question.text[-120:])
+        has_letters = bool(self._letters(side))
+        return has_letters and bool(re.search(rf"{re.escape(side.replace(' ', ''))}[.?]", asked))
+
+    def _rounds_to(self, exact: Answer, rounded: Answer) -> bool:
+        if not (isinstance(exact, str) and isinstance(rounded, str)):
+            return False
+        digits = re.fullmatch(r"¤?(-?[0-9]+(?:\.([0-9]+))?)(?:\.\.\.)?[ a-z°%]*", rounded)
+        if not digits:
+            return False
+        calculator = self.quantities.calculator
+        value = calculator.inexact(calculator.value(self.quantities.read(exact)[0]))
+        error = abs(value - calculator.inexact(Fraction(digits[1])))
+        return bool(error * 10 ** len(digits[2] or "") < 1)
+
+    def _letters(self, text: str) -> set[str]:
+        with suppress(Unreadable):
+            return form.variables(self.quantities.read(text)[0])
+        return set()
+
+    def _same_relation(self, gold: Relation, answer: Answer) -> bool:
+        name, value = _name_of(gold), gold.sides[-1]
+        if name and gold.operators in ("=", "∈") and _name_of(answer) in ("", name):
+            # 2x + 3 alone may stand for y = 2x + 3, but 2x = 10 is not yet x = 5.
+            if self.same(value, answer):
+                return True
+            if not (isinstance(value, str) and self._letters(value)):
+                return isinstance(answer, Relation) and self._same_sides(gold, flipped(answer))
+        if not isinstance(answer, Relation):
+            return False
+        if self._same_sides(gold, answer) or self._same_sides(gold, flipped(answer)):
+            return True
+        return gold.operators == answer.operators == "=" and self._same_equation(gold, answer)
+
+    def _same_sides(self, gold: Relation, answer: Relation) -> bool:
+        return gold.operators == answer.operators and self._in_order(gold.sides, answer.sides)
+
+    def _same_equation(self, gold: Relation, answer: Relation) -> bool:
+        """Rearranged or scaled, unless the question sets the form or shows that equation."""
+        wanted, given = (_difference(*map(self._tree, side.sides)) for side in (gold, answer))
+        letters = form.variables(wanted)
+        if form.variables(given) != letters or len(letters) < 2 or self.question.says(r"\bform\b"):
+            return False
+        proportional = self.quantities.calculator.proportional
+        if form.size(given) > 2 * form.size(wanted) + 2 or not proportional(wanted, given):
+            return False
+        shown = (_difference(*sides) for sides in self.question.equations if len(sides) == 2)
+        return not any(
+            form.variables(one) == letters and proportional(wanted, one) for one in shown
+        )
+
+    def _tree(self, side: Answer) -> Node:
+        if not isinstance(side, str):
+            raise Unreadable("not an expression")
+        return self.quantities.read(side)[0]
+
+
+def _difference(left: Node, right: Node) -> Node:
+    return Node("sum", (left, Node("negative", (right,))))
+
+
+def _name_of(answer: Answer) -> str:
+    """The `x` of `x = 5`, or the `x,y` of `(x, y) = (1, 2)`."""
+    if not isinstance(answer, Relation) or answer.operators[0] not in "=∈≈":
+        return ""
+    left = answer.sides[0]
+    parts = left.items if isinstance(left, Ordered) else (left,)
+    names = [part for part in parts if isinstance(part, str) and is_name(part)]
+    return re.sub("[ {}]", "", ",".join(names)) if len(names) == len(parts) else ""
+
+
+def _rows(answer: Ordered | Matrix, like: Ordered | Matrix) -> Sequence[Sequence[Answer]]:
+    """A tuple stands for a row or a column, and a tuple of tuples for a matrix."""
+    if isinstance(answer, Matrix):
+        return answer.rows
+    if answer.brackets not in ("()", "[]", "⟨⟩"):
+        return ()
+    nested = [item.items for item in answer.items if isinstance(item, Ordered)]
+    if len(nested) == len(answer.items):
+        return nested
+    is_row = isinstance(like, Matrix) and len(like.rows) == 1
+    return [answer.items] if is_row else [(item,) for item in answer.items]

@@ -1,0 +1,191 @@
+"""Whether one quantity or word is the gold one: the leaves of an answer's outline."""
+
+import re
+from contextlib import suppress
+
+from envs.math.grader import form
+from envs.math.grader.evaluate import Calculator, OutOfWork
+from envs.math.grader.expression import Node, Unreadable, parse
+from envs.math.grader.question import Question
+from envs.math.grader.units import (
+    DIMENSION_OF,
+    LETTER_UNITS,
+    Unit,
+    Vocabulary,
+    split_unit,
+    units_agree,
+)
+from envs.math.grader.words import NUMBER_WORDS, SCALE_WORDS
+
+SPARE_SYMBOLS = 2
+"""How many more numbers or letters than the gold an answer may hold."""
+
+_PARSE_WORK = 250
+_CHOICE = re.compile(r"(?i:(?:option|choice|letter|answer) )?\(? ?([A-Za-z]) ?[).]?")
+_WORDS = re.compile(
+    r"(?!(?:abcd?|xyz|sin.|cos.|tan.)$)(?:[^\W\d_]{3,}|[Nn][Oo])(?:[ '-]+[^\W\d_]+)*"
+)
+_BASE = re.compile(
+    r"\(?([0-9A-Z][0-9A-Z.]*)\)? ?(?:_ ?\{? ?\(?|\(?(?:in )?base[ -])([0-9]{1,2}|[a-z]+)\)? ?\}?"
+)
+_SPELLED = re.compile(rf"(?i)({'|'.join(NUMBER_WORDS)})(?:[ -]({'|'.join(NUMBER_WORDS)}))?\b")
+_PARTS = {"half": 2, "halve": 2, "third": 3, "quarter": 4, "fourth": 4, "fifth": 5, "sixth": 6}
+_SPELLED_PART = re.compile(rf"([0-9]+)[ -]({'|'.join(_PARTS)})s?")
+_SCALED = re.compile(rf"([0-9.]+) ({'|'.join(SCALE_WORDS)})\b")
+_PERCENT: Unit = (("percent", 1),)
+_MILLIONS = r"in (?:thousands|millions|billions)|how many (?:thousand|million|billion)"
+
+
+class Quantities:
+    """The state of one verdict: its question and its budget of work."""
+
+    def __init__(self, question: Question, worked_out: bool) -> None:
+        self.question = question
+        self.worked_out = worked_out
+        self.calculator = Calculator()
+        self._read: dict[tuple[str, Vocabulary, bool], tuple[Node, Unit] | None] = {}
+
+    def same(self, gold: str, answer: str, *, any_form: bool = False) -> bool:
+        """`any_form` is for the working before an answer, which only has to be true."""
+        self.calculator.spend(_PARSE_WORK)
+        if gold == answer:
+            return True
+        if gold.isdecimal() and answer.isdecimal():
+            # A leading zero may be a digit of a code or a repeating block, and is no harm.
+            return gold.lstrip("0") == answer.lstrip("0")
+        if (verdict := self._same_as_text(gold, answer)) is not None:
+            return verdict
+        try:
+            gold_tree, gold_unit = self.read(gold)
+            tree, unit = self.read(answer, like=(gold_tree, gold_unit))
+        except Unreadable:
+            return _squeezed(gold) == _squeezed(answer)
+        if not self._units_fit(gold_unit, unit):
+            return False
+        if unit == _PERCENT and not gold_unit and self._is_share(gold_tree):
+            tree = Node("product", (tree, Node("inverse", (parse("100"),))))
+            any_form = form.size(tree) <= 3
+        return self.same_tree(gold_tree, tree, any_form=any_form)
+
+    def read(self, text: str, like: tuple[Node, Unit] | None = None) -> tuple[Node, Unit]:
+        """A gold is read by itself; an answer in the light of the gold's letters and unit."""
+        vocabulary, e_notation = Vocabulary(), True
+        if like:
+            nouns = self.question.words if re.search(" [a-zA-Z]{3}", text) else frozenset()
+            letters = {letter for letter, name in LETTER_UNITS.items() if name in dict(like[1])}
+            vocabulary = Vocabulary(frozenset(form.variables(like[0])), nouns | letters, True)
+            e_notation = all(part.name != "e" for part in form.walk(like[0]))
+        entry = (text, vocabulary, e_notation)
+        if entry not in self._read:
+            self.calculator.spend(_PARSE_WORK * len(text))
+            self._read[entry] = None
+            number, unit = split_unit(self._in_digits(text), vocabulary)
+            self._read[entry] = parse(number, e_notation=e_notation), unit
+        if (result := self._read[entry]) is None:
+            raise Unreadable(text)
+        return result
+
+    def same_tree(self, gold: Node, answer: Node, *, any_form: bool = False) -> bool:
+        if gold == answer or form.key(gold) == form.key(answer):
+            return True
+        letters, gold_size = form.variables(gold), form.size(gold)
+        if not form.variables(answer) <= letters:
+            return False
+        # Expanding a product may double it.
+        if not any_form and form.size(answer) > gold_size * (2 if letters else 1) + SPARE_SYMBOLS:
+            return False
+        if not self.calculator.equal(gold, answer, symbolic=bool(letters)):
+            return False
+        return any_form or not self._is_copied(gold, answer)
+
+    def _is_copied(self, gold: Node, answer: Node) -> bool:
+        """Whether a right value only hands back the work that the question set."""
+        finished = form.shape(answer) == form.shape(gold) or form.is_numeral(answer)
+        if self.worked_out and not finished:
+            return True
+        if form.is_numeral(answer) and not self.question.asks_to_rewrite:
+            return False
+        answer_key = form.key(answer)
+        if any(form.key(part) == answer_key for part in self.question.expressions):
+            return True
+        if finished:
+            return False
+        if form.is_numeral(gold) and not form.is_fraction(answer):
+            # "What is 12 times 13?" holds no expression, but 12 * 13 is a copy all the same.
+            numbers = form.numbers(answer)
+            if numbers and numbers <= self.question.numbers:
+                return True
+        return self._question_holds(gold)
+
+    def _question_holds(self, gold: Node) -> bool:
+        """Whether the question shows the gold's value in another form, making form the task."""
+        letters, gold_key = form.variables(gold), form.key(gold)
+        calculator = Calculator()
+        # Its own budget: a question full of large numbers is not the answer's fault.
+        with suppress(OutOfWork):
+            return any(
+                calculator.equal(gold, part, symbolic=bool(letters or form.variables(part)))
+                for part in self.question.expressions
+                if form.variables(part) >= letters and form.key(part) != gold_key
+                if not form.is_numeral(part) or self.question.asks_to_rewrite
+            )
+        return False
+
+    def _same_as_text(self, gold: str, answer: str) -> bool | None:
+        """None when the gold is to be compared by value."""
+        if re.fullmatch(r"\( ?[A-H] ?\)|[A-H]", gold):
+            return self._same_choice(gold.strip("( )"), answer)
+        if _WORDS.fullmatch(gold) and not _SPELLED.fullmatch(gold):
+            plain = [re.sub(r"^(?:the|an?) |\.$", "", text.casefold()) for text in (gold, answer)]
+            return plain[0].replace("-", " ") == plain[1].replace("-", " ")
+        (digits, base), (answer_digits, answer_base) = _in_base(gold), _in_base(answer)
+        if not (base or answer_base):
+            return None
+        stated = base == answer_base or (not base and answer_base == 10)
+        implied = not (base and answer_base) and self.question.names_base(base or answer_base)
+        return digits == answer_digits and (stated or implied)
+
+    def _same_choice(self, letter: str, answer: str) -> bool:
+        if choice := _CHOICE.fullmatch(answer):
+            return choice[1].upper() == letter
+        # `(C) an ellipse`, if those are the words of that choice.
+        found = re.fullmatch(rf"\(?{letter}[).] ?([\w ./-]+)", answer)
+        label = rf"\b{letter.lower()}[).](?:\W|\\[a-z]+){{0,9}}"
+        return bool(found and self.question.says(rf"{label}{re.escape(found[1].lower())}\b"))
+
+    def _units_fit(self, gold: Unit, answer: Unit) -> bool:
+        if gold or not answer:
+            return units_agree(gold, answer)
+        return not self.question.rules_out(answer[0][0], DIMENSION_OF)
+
+    def _is_share(self, gold: Node) -> bool:
+        """Whether a percentage stands for its hundredth: the gold is a probability or the like."""
+        with suppress(Unreadable):
+            if form.is_numeral(gold) and 0 < self.calculator.value(gold) < 1:
+                return not self.question.says(r"(?:what|which|as a|nearest) (?:\w+ ){0,3}percent")
+        return False
+
+    def _in_digits(self, text: str) -> str:
+        """Numbers in words: `twenty-one`, `two thirds`, `1.5 million`."""
+        if spelled := _SPELLED.match(text):
+            tens, ones = (NUMBER_WORDS[word.lower()] if word else 0 for word in spelled.groups())
+            if not spelled[2] or (tens >= 20 and 0 < ones < 10):
+                text = str(tens + ones) + text[spelled.end() :]
+                text = _SPELLED_PART.sub(lambda part: f"{part[1]}/{_PARTS[part[2]]}", text)
+        if scaled := _SCALED.search(text):
+            power = "" if self.question.says(_MILLIONS) else f"E{SCALE_WORDS[scaled[2]]}"
+            text = text.replace(scaled[0], scaled[1] + power)
+        return text
+
+
+def _in_base(text: str) -> tuple[str, int]:
+    """A numeral's digits, and its base or 0."""
+    found = _BASE.fullmatch(text)
+    if not found or (found[1].isalpha() and len(found[1]) == 1):
+        return text, 0
+    return found[1], int(found[2]) if found[2].isdigit() else NUMBER_WORDS.get(found[2], 0)
+
+
+def _squeezed(text: str) -> str:
+    """For a gold that has no value here. Spaces count only between digits."""
+    return re.sub(r"(?<![0-9]) | (?![0-9])", "", re.sub(r"\{(\w)\}", r"\1 ", text)).casefold()

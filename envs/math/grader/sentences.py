@@ -1,0 +1,56 @@
+"""The one answer of a short sentence that has no box: `So there are 12 ways`."""
+
+import re
+from fractions import Fraction
+
+from envs.math.grader.question import Question
+from envs.math.grader.words import LOADED_WORD
+
+_NAME = re.compile(
+    r"(?:m? ?\\(?:angle|triangle|overline|vec|hat) ?)?\{?"
+    r"(?:(?![πei]\b)[a-zA-Zα-ω]|[A-Z]{2,4}|[A-Za-z][a-z]{3,}(?: [a-z]{3,})*)\}?"
+    r"(?:_(?:\w+|\{[\w ,]+\}))?'*(?:\^\{-1\})?(?: ?\([^()=]{1,20}\))?"
+)
+_TOKEN = re.compile(r"[^\s,:]+[,:]?|[,:]")
+_LEAD_WORD = re.compile(r"(?:[A-Za-z]{2,}(?:'s)?|I)[,:]?|[,:]")
+_LINK = re.compile(r"(?:is|are|was|were|be|equals|get)[,:]?|.*:")
+_NUMBER = re.compile(r"[0-9]+(?:\.[0-9]+)?")
+_BEFORE_ROUNDED = re.compile(r"(?:approximately|about|roughly) ")
+_FUNCTION_WORDS = re.compile(r"(?:sqrt|cbrt|a(?:rc)?(?:sin|cos|tan)|ln|exp|abs|sec|csc|cot)\b")
+
+
+def stated_answer(text: str, question: Question) -> str | None:
+    """What follows the opening words, if none of them doubts, denies or changes it.
+
+    Those words may repeat the question's own numbers: `The sum of 3 and 4 is 7`.
+    """
+    if " " not in text and ":" not in text:
+        return None
+    if question.asks_to_round:
+        text = _BEFORE_ROUNDED.sub("", text)
+    start, plain = 0, True
+    for token in _TOKEN.finditer(text):
+        word = token[0].rstrip(",:").lower()
+        if LOADED_WORD.fullmatch(word) or _FUNCTION_WORDS.fullmatch(word):
+            break
+        if not _LEAD_WORD.fullmatch(token[0]):
+            if not _repeats(word, question):
+                break
+            plain = False
+        elif token.end() < len(text) and (plain or _LINK.fullmatch(token[0].lower())):
+            start = token.end()
+    if start == 0:
+        return text if question.asks_to_round else None
+    return re.sub(r"^(?:equal to|exactly) ", "", text[start:].strip())
+
+
+def _repeats(word: str, question: Question) -> bool:
+    """A letter, an operator, or numbers that the question gives."""
+    return all(Fraction(number) in question.numbers for number in _NUMBER.findall(word))
+
+
+def is_name(text: str) -> bool:
+    """What may stand before the `=` of an answer: x, a_1, f(x), AB, Area."""
+    if not _NAME.fullmatch(text) or _FUNCTION_WORDS.match(text):
+        return False
+    return not any(LOADED_WORD.fullmatch(word) for word in text.lower().split())
