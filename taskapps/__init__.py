@@ -1,5 +1,7 @@
 """Taskapps: write an environment's rules, and one server plays, scores and records it."""
 
+from typing import TYPE_CHECKING, Any
+
 from taskapps.apps import TaskApp, require_package
 from taskapps.environment import Environment, Options
 from taskapps.episode import Episode, Turn
@@ -8,6 +10,9 @@ from taskapps.jsontext import JsonObject
 from taskapps.registry import register_task_app
 from taskapps.tools import tool
 from taskapps.values import Frame, Observation, Outcome, Sampling, Step, Task, ToolCall
+
+if TYPE_CHECKING:
+    from taskapps.client import SyncTaskAppClient, TaskAppClient
 
 __all__ = [
     "BadData",
@@ -22,8 +27,10 @@ __all__ = [
     "Outcome",
     "Sampling",
     "Step",
+    "SyncTaskAppClient",
     "Task",
     "TaskApp",
+    "TaskAppClient",
     "TaskAppError",
     "ToolCall",
     "Turn",
@@ -32,3 +39,12 @@ __all__ = [
     "require_package",
     "tool",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """The clients are imported on first use: aiohttp would double the time of this import."""
+    if name in ("TaskAppClient", "SyncTaskAppClient"):
+        from taskapps import client
+
+        return getattr(client, name)
+    raise AttributeError(f"module 'taskapps' has no attribute {name!r}")

@@ -60,6 +60,23 @@ class TaskApp:
     _failure: tuple[float, Unavailable] | None = field(default=None, init=False, repr=False)
     _lock: threading.Lock = field(default_factory=threading.Lock, init=False, repr=False)
 
+    @property
+    def summary(self) -> str:
+        docstring = "" if isinstance(self.environment, str) else self.environment.__doc__ or ""
+        return self.description or inspect.cleandoc(docstring).partition("\n")[0]
+
+    def status(self) -> JsonObject:
+        """As `contracts.AppStatus`."""
+        problem = self.problem()
+        return {
+            "name": self.name,
+            "aliases": list(self.aliases),
+            "description": self.summary,
+            "version": self.version,
+            "available": problem is None,
+            "problem": problem.message if problem else None,
+        }
+
     def problem(self) -> Unavailable | None:
         """Why the app cannot be played, as far as is known without importing its environment."""
         if self.loaded:

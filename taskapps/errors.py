@@ -38,6 +38,9 @@ class TaskAppError(Exception):
         self.status = status or self.status
         self.details = details
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.message,), vars(self) | {"details": dict(self.details)}
+
     def body(self) -> dict[str, Any]:
         return {"code": self.code, "message": self.message, **self.details}
 

@@ -1,7 +1,6 @@
 """The plain values that an environment takes and gives."""
 
 import base64
-import hashlib
 import struct
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -63,10 +62,6 @@ class Frame:
     @cached_property
     def data_url(self) -> str:
         return "data:image/png;base64," + base64.b64encode(self.png).decode()
-
-    @cached_property
-    def digest(self) -> str:
-        return hashlib.sha256(self.png).hexdigest()[:32]
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,63 @@
+# `make serve` and `make test` each do all their own set-up. They need Python 3.11 or newer.
+
+PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
+	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null \
+	&& echo $$python && break; done)
+BIN := .venv/bin
+UV := $(BIN)/uv
+PEERS := .peers/synth-ai
+export PATH := $(CURDIR)/.tools/icarus/bin:$(PATH)
+
+.PHONY: serve test test-exhaustive test-real-model lint benchmarks install peers lock
+
+serve: install
+	$(BIN)/taskapps serve $(ARGS)
+
+test: install peers
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+test-exhaustive: install peers
+	$(BIN)/pytest -m exhaustive --timeout 3600 $(ARGS)
+
+test-real-model: install .peers/torch
+	$(BIN)/pytest -m real_model --timeout 3600 $(ARGS)
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmarks: install peers
+	$(BIN)/python -m benchmarks $(ARGS)
+
+install: .venv/installed
+	@sh scripts/install-icarus.sh || echo "Icarus Verilog is missing, so verilog is unavailable."
+
+peers: $(PEERS)
+
+lock: $(UV)
+	$(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+		--extra all --group dev pyproject.toml --output-file requirements.lock
+
+$(UV):
+	@test -n "$(PYTHON)" || { echo "Python 3.11 or newer is needed: make PYTHON=/path/to/it"; exit 1; }
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet uv
+
+.venv/installed: pyproject.toml requirements.lock | $(UV)
+	$(UV) pip install --quiet --python .venv --requirement requirements.lock --editable .
+	touch $@
+
+# Other projects' packages, each apart from ours, to test and measure against.
+.peers/%: tests/peers/%.txt | $(UV)
+	$(UV) venv --quiet --allow-existing --python $(BIN)/python $@
+	$(UV) pip install --quiet --python $@ --requirement $< || { rm -rf $@; exit 1; }
+	touch $@
+
+# torch comes through pip, which honours a pip configuration that points to a CPU build.
+.peers/torch: tests/peers/torch.txt | $(UV)
+	$(BIN)/python -m venv $@
+	$@/bin/pip install --quiet "$$(grep '^torch==' $<)" || { rm -rf $@; exit 1; }
+	$(UV) pip install --quiet --python $@ --requirement $< --editable . || { rm -rf $@; exit 1; }
+	touch $@

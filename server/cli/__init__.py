@@ -1,0 +1,1 @@
+"""The command line. These modules only parse, and import the rest when a command runs."""

@@ -1,0 +1,33 @@
+"""The `taskapps` command. Each module that has a `register(cli)` adds its own subcommands."""
+
+import importlib
+import pkgutil
+import sys
+
+import typer
+
+import server.cli
+from taskapps.errors import TaskAppError
+
+
+def build_cli() -> typer.Typer:
+    cli = typer.Typer(
+        name="taskapps",
+        help="Serve, play, score and record environments for reinforcement learning on LLM agents.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,  # they would print local variables, keys among them
+    )
+    for found in pkgutil.iter_modules(server.cli.__path__):
+        module = importlib.import_module(f"server.cli.{found.name}")
+        if register := getattr(module, "register", None):
+            register(cli)
+    return cli
+
+
+def main() -> None:
+    try:
+        build_cli()(prog_name="taskapps")
+    except TaskAppError as error:
+        print(f"Error: {error.message}", file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,1 @@
+"""Calling models: URLs, vendors, their quirks, and the one HTTP client."""

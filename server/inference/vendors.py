@@ -1,0 +1,170 @@
+"""Vendors as rows of configuration, and the endpoint that a request resolves to."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from yarl import URL
+
+from server.inference.quirks import DIALECTS
+from server.inference.urls import InferenceUrl, is_allowed_host
+from server.settings import Settings, secret_variable
+from taskapps.errors import BadData, BadRequest, Unavailable
+
+# Vendors that need no TASKAPPS_VENDORS. Synth's has no fixed address: SYNTH_BASE_URL gives it.
+BUILT_IN = {
+    "openai": "https://api.openai.com/v1",
+    "groq": "https://api.groq.com/openai/v1",
+    "synth": "",
+}
+_HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]{1,128}")
+_HEADER_VALUE = re.compile(r"[\t -~]{0,8192}")
+_FRAMING_HEADERS = {"host", "content-length", "transfer-encoding", "connection"}
+_PROXY_PATH = re.compile(r"(?:/apps/[^/]+)?/proxy(?:/([^/]+))?/v1/chat/completions")
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    """Where a chat request goes, and with which credentials."""
+
+    url: InferenceUrl
+    provider: str = "custom"
+    dialect: str = "plain"
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+    def with_headers(self, extra: Mapping[str, str]) -> "Endpoint":
+        headers = {**self.headers, **{name.lower(): value for name, value in extra.items()}}
+        _check_headers(headers)
+        return Endpoint(self.url, self.provider, self.dialect, headers)
+
+    def scrub(self, text: str) -> str:
+        """Remove our credentials from what the other side said, which may echo them."""
+        values = [value.removeprefix("Bearer ") for value in self.headers.values()]
+        for secret in sorted((*values, *self.url.secrets), key=len, reverse=True):
+            if len(secret) >= 6:
+                text = text.replace(secret, "***")
+                # Vendors also quote a key's two ends around a mask.
+                text = re.sub(re.escape(secret[:3]) + r"[\w-]*(?:\*{3,}|\.{3})[\w-]*", "***", text)
+        return text
+
+
+@dataclass(frozen=True, slots=True)
+class Vendor:
+    name: str
+    url: InferenceUrl
+    dialect: str
+    key: str | None = field(repr=False)
+
+    def endpoint(self) -> Endpoint:
+        """Raises Unavailable for a built-in vendor with no key. An added one may need none."""
+        if not self.key and self.name in BUILT_IN:
+            message = (
+                f"The server has no key for {self.name}. Set {_variable(self.name, 'API_KEY')}."
+            )
+            raise Unavailable(message, code=f"missing_{self.name}_api_key")
+        return Endpoint(self.url, self.name, self.dialect, _bearer(self.key))
+
+
+class Vendors:
+    def __init__(self, settings: Settings) -> None:
+        self._allowed_hosts = settings.inference_hosts
+        names = [name for name in BUILT_IN if BUILT_IN[name] or _setting(name, "BASE_URL")]
+        names += [name.lower() for name in settings.vendors]
+        self.by_name = {name: _read_vendor(name) for name in names}
+        # A vendor's public address keeps its dialect when the base URL, and the key, go elsewhere.
+        public = [
+            Vendor(name, InferenceUrl.parse(url), name, None)
+            for name, url in BUILT_IN.items()
+            if url
+        ]
+        self._rows = [*self.by_name.values(), *public]
+
+    def named(self, name: str) -> Vendor:
+        if name.lower() not in self.by_name:
+            raise BadRequest(
+                f"There is no provider {name[:64]!r}; the server has {', '.join(self.by_name)}. "
+                "Give an inference_url, or add it to TASKAPPS_VENDORS.",
+                code="unknown_provider",
+            )
+        return self.by_name[name.lower()]
+
+    def resolve(
+        self,
+        url: InferenceUrl,
+        *,
+        api_key: str | None = None,
+        extra_headers: Mapping[str, str] | None = None,
+        own_host: str | None = None,
+    ) -> Endpoint:
+        """The endpoint for a caller's URL. `own_host` is the Host that the caller reached us by."""
+        if vendor := self._behind_own_proxy(url, own_host):
+            # The caller's credentials were meant for us, and the cid is ours to record.
+            return vendor.endpoint()
+        at_origin = [row for row in self._rows if row.url.origin == url.origin]
+        vendor = max(
+            at_origin, key=lambda row: (row.url.path == url.path, bool(row.key)), default=None
+        )
+        is_configured = vendor is not None and vendor.key
+        if not is_configured and not is_allowed_host(url, self._allowed_hosts):
+            message = f"{url.host} is not among the server's TASKAPPS_INFERENCE_HOSTS."
+            raise BadRequest(message, code="host_not_allowed")
+        headers = _bearer((api_key or "").strip() or (vendor.key if vendor else None))
+        name, dialect = (vendor.name, vendor.dialect) if vendor else ("custom", "plain")
+        return Endpoint(url, name, dialect, headers).with_headers(extra_headers or {})
+
+    def _behind_own_proxy(self, url: InferenceUrl, own_host: str | None) -> Vendor | None:
+        proxy = _PROXY_PATH.fullmatch(url.path)
+        if not proxy or not own_host:
+            return None
+        is_us = _loopback_as_one(url.origin.partition("://")[2]) == _loopback_as_one(own_host)
+        return self.named(proxy[1] or "openai") if is_us else None
+
+
+def _loopback_as_one(authority: str) -> str:
+    return re.sub(r"^(localhost|0\.0\.0\.0|\[::1\])(?=:|$)", "127.0.0.1", authority.lower())
+
+
+def _variable(vendor: str, suffix: str) -> str:
+    return f"{vendor.upper().replace('-', '_')}_{suffix}"
+
+
+def _setting(vendor: str, suffix: str) -> str:
+    return os.environ.get(_variable(vendor, suffix), "").strip()
+
+
+def _read_vendor(name: str) -> Vendor:
+    if not re.fullmatch(r"[a-z][a-z0-9_-]{0,31}", name) or name in ("v1", "custom"):
+        raise BadData(f"TASKAPPS_VENDORS: {name!r} is not a usable name. Use letters and digits.")
+    base = _setting(name, "BASE_URL") or BUILT_IN.get(name)
+    if not base:
+        raise BadData(f"TASKAPPS_VENDORS names {name}: set {_variable(name, 'BASE_URL')} too.")
+    dialect = _setting(name, "DIALECT").lower() or (name if name in DIALECTS else "plain")
+    if dialect not in DIALECTS:
+        raise BadData(f"{_variable(name, 'DIALECT')} must be one of {', '.join(DIALECTS)}.")
+    key = secret_variable(_variable(name, "API_KEY"))
+    if key and not _HEADER_VALUE.fullmatch(key):
+        raise BadData(f"{_variable(name, 'API_KEY')} must be one line of ASCII.")
+    try:
+        url = InferenceUrl.parse(base, _variable(name, "BASE_URL"))
+    except BadRequest as error:
+        raise BadData(error.message) from None
+    # A base URL with a path of its own is complete but for the last part, as in OpenAI's client.
+    if (path := URL(base).raw_path.rstrip("/")) and not path.endswith(("/chat", "/completions")):
+        url = replace(url, path=f"{path}/chat/completions")
+    return Vendor(name, url, dialect, key)
+
+
+def _bearer(key: str | None) -> dict[str, str]:
+    return {"authorization": f"Bearer {key}"} if key else {}
+
+
+def _check_headers(headers: Mapping[str, str]) -> None:
+    if len(headers) > 32:
+        raise BadRequest("policy.config.extra_headers: at most 32 headers.")
+    for name, value in headers.items():
+        if name in _FRAMING_HEADERS or not _HEADER_NAME.fullmatch(name):
+            raise BadRequest(f"policy.config.extra_headers: {name[:64]!r} cannot be set.")
+        if not _HEADER_VALUE.fullmatch(value):
+            source = "api_key" if name == "authorization" else f"extra_headers.{name}"
+            raise BadRequest(f"policy.config.{source} must be one line of ASCII, up to 8192 long.")

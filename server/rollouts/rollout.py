@@ -1,0 +1,130 @@
+"""The one rollout loop: an episode with the model asked for each action."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from server.inference.completions import ContextFull, OutOfTime
+from server.inference.recording import note_reply
+from server.rollouts.actions import PlannedTurn, plan_turns, plays_freely, read_ops
+from server.rollouts.host import new_record
+from server.rollouts.policy import Policy, Target, find_target
+from server.rollouts.reply import Progress, build_reply
+from server.rollouts.session import Session, mark_unscored
+from server.service import Service
+from server.traces.records import EpisodeRecord
+from taskapps.apps import LoadedApp, TaskApp
+from taskapps.contracts import RolloutRequest, StopReason
+from taskapps.errors import TaskAppError
+from taskapps.jsontext import JsonObject
+
+
+async def run_rollout(
+    service: Service, app: TaskApp, request: RolloutRequest, own_host: str | None = None
+) -> JsonObject:
+    """Play a rollout, and give its reply once its trace is on disk.
+
+    A TaskAppError means no reward. Cancelling stops the model's call and stores what was played.
+    """
+    loaded = await service.host.load(app)
+    rollout = _Rollout(service, loaded, request, own_host)
+    async with service.host.admission[app.name]:
+        if request.env.env_id:
+            async with service.open_episodes.hold(app, request.env.env_id, refresh=True) as session:
+                rollout.label(session.record)
+                return await rollout.play(session)
+        config = request.policy.config
+        frames = loaded.environment.frames_in_replies
+        record = new_record(
+            app, "rollout", config, frames=frames, run_id=request.run_id, model=config.model
+        )
+        record.seed = request.env.seed
+        rollout.label(record)
+        policy_config = {**vars(config), **(config.model_extra or {})}
+        del policy_config["api_key"], policy_config["extra_headers"]
+        policy_config = {name: value for name, value in policy_config.items() if value is not None}
+        session = await service.host.open_session(app, record, request.env.config, policy_config)
+        try:
+            return await rollout.play(session)
+        finally:
+            await session.close()
+
+
+class _Rollout:
+    def __init__(
+        self, service: Service, app: LoadedApp, request: RolloutRequest, own_host: str | None
+    ) -> None:
+        """Checks the whole request, so that a bad one is refused before anything starts."""
+        self._service = service
+        self._request = request
+        self._turns = read_ops(app.environment, request.ops)
+        needs_model = plays_freely(app.environment, self._turns) or any(
+            turn.calls is None for turn in self._turns
+        )
+        self._target: Target = find_target(request, service.vendors, own_host, needs_model)
+        endpoint = self._target.endpoint
+        self._policy = Policy(service.inference, endpoint, request, app) if endpoint else None
+
+    def label(self, record: EpisodeRecord) -> None:
+        request = self._request
+        record.cid = self._target.cid
+        record.model = request.policy.config.model or record.model
+        record.experiment = request.training_session_id or record.experiment
+        record.metadata |= {
+            "mode": self._target.mode,
+            "policy_name": request.policy.policy_name,
+            "policy_id": request.policy.policy_id,
+            "synth_base_url": request.synth_base_url,
+        }
+
+    async def play(self, session: Session) -> JsonObject:
+        store = self._service.store
+        progress = Progress(session.record.turns + 1, len(session.trace.calls))
+        progress.parameters = self._policy.parameters if self._policy else None
+        try:
+            session.finish(await self._play_turns(session, progress))
+            reply = build_reply(self._request, session, self._target, progress)
+        except (Exception, asyncio.CancelledError) as error:
+            mark_unscored(session.record, error)
+            with suppress(TaskAppError):  # the first failure is the one to report
+                await store.save(session.trace)
+            raise
+        await store.save(session.trace)
+        return reply
+
+    async def _play_turns(self, session: Session, progress: Progress) -> StopReason:
+        request = self._request
+        deadline = time.monotonic() + request.safety.max_time_s
+        turns, reason = plan_turns(
+            session.episode.environment, self._turns, request, self._service.settings.max_turns
+        )
+        for index, planned in enumerate(turns):
+            if index and time.monotonic() >= deadline:
+                return "time_limit"
+            if index and session.record.revision:
+                # A stored episode would expire, or be taken by another replica, while we play.
+                await self._service.store.save(session.trace)
+            try:
+                await self._play_turn(session, planned, deadline - time.monotonic())
+            except (ContextFull, OutOfTime) as error:
+                if index == 0:
+                    raise  # the model has had no turn, so a reward would say nothing of it
+                return "context_full" if isinstance(error, ContextFull) else "time_limit"
+            progress.ops_executed = min(planned.ops_after, request.safety.max_ops)
+            if session.episode.ended:
+                break
+        return reason
+
+    async def _play_turn(self, session: Session, planned: PlannedTurn, time_left_s: float) -> None:
+        if planned.calls is not None:
+            await session.play(planned.calls)
+            await asyncio.sleep(0)  # a long script on an inline app would hold the loop
+            return
+        assert self._policy
+        completion, call = await self._policy.ask(session, time_left_s)
+        # What the vendor refused as a call is not played, however it reads to us.
+        is_refused = completion.finish_reason == "tool_use_failed"
+        calls = [] if is_refused else session.read_reply(completion.message)
+        await session.play(calls, completion.message)
+        assert session.last_reply is not None
+        note_reply(session.trace, call, session.last_reply, completion.message)

@@ -1,0 +1,1 @@
+"""The HTTP API. Routes only translate: the work is done elsewhere."""

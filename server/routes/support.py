@@ -1,0 +1,152 @@
+"""What routes share: JSON in and out, the app that a request means, and a caller that leaves."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute
+from pydantic import BaseModel
+
+from server.service import Service
+from taskapps.apps import TaskApp
+from taskapps.errors import BadRequest, NotFound, TaskAppError
+from taskapps.jsontext import dump_bytes, loads
+
+APP_PREFIX = "/apps/{app}"
+
+Result = TypeVar("Result")
+
+
+class ErrorBody(BaseModel, extra="allow"):
+    code: str
+    message: str
+
+
+class ErrorDetail(BaseModel):
+    error: ErrorBody
+
+
+class ErrorResponse(BaseModel):
+    detail: ErrorDetail
+
+
+class SchemaProblem(BaseModel):
+    type: str
+    loc: list[str | int]
+    msg: str
+
+
+class RefusedResponse(BaseModel):
+    detail: list[SchemaProblem] | ErrorDetail
+
+
+_MEANINGS = {
+    400: "No env_id.",
+    401: "The key is missing or wrong.",
+    404: "There is no such app or episode.",
+    409: "The episode has ended, has moved on, or does not replay.",
+    413: "The body is too large.",
+    422: "A field is wrong.",
+    500: "The environment failed. No reward.",
+    502: "The model's server failed. No reward.",
+    503: "The app is unavailable or overloaded, or the trace cannot be stored. No reward.",
+    504: "The model's server did not answer in time. No reward.",
+}
+
+
+class StrictJsonRoute(APIRoute):
+    """Reads bodies with our parser: Python's lets in NaN and text that cannot be stored."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def parse_then_handle(request: Request) -> Response:
+            if body := await request.body():
+                try:
+                    request._json = loads(body.removeprefix(b"\xef\xbb\xbf"))  # Starlette's cache
+                except ValueError as error:
+                    problem = {"type": "json_invalid", "loc": ["body"], "msg": f"Not JSON: {error}"}
+                    raise RequestValidationError([problem]) from None
+            return await handle(request)
+
+        return parse_then_handle if self.body_field else handle
+
+
+def add_route(
+    app: FastAPI,
+    method: str,
+    path: str,
+    handler: Callable[..., Any],
+    reply: Any,
+    errors: tuple[int, ...] = (),
+    **more: Any,
+) -> None:
+    """`reply` only documents: handlers write their JSON themselves, which costs far less."""
+    statuses = {401, 404, 422, *errors, *((413,) if method == "POST" else ())}
+    responses: dict[int | str, dict[str, Any]] = {
+        status: {
+            "description": _MEANINGS[status],
+            "model": RefusedResponse if status == 422 else ErrorResponse,
+        }
+        for status in sorted(statuses)
+    }
+    is_prefixed = path.startswith(APP_PREFIX)
+    app.router.add_api_route(
+        path,
+        handler,
+        methods=[method],
+        response_model=reply,
+        responses=responses | more.pop("responses", {}),
+        tags=["One app" if is_prefixed else "Any app"],
+        operation_id=handler.__name__ + ("_of_app" if is_prefixed else ""),
+        route_class_override=StrictJsonRoute,
+        **more,
+    )
+
+
+def json_response(content: object, status: int = 200) -> Response:
+    return Response(dump_bytes(content), status, media_type="application/json")
+
+
+def service_of(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+def app_of(request: Request, named: str | None = None, *, or_default: bool = False) -> TaskApp:
+    """The app of the path's prefix, else the one `named`, else the only one."""
+    registry = service_of(request).registry
+    if prefix := request.path_params.get("app"):
+        app = registry.get(prefix)
+        if named and registry.get(named) is not app:
+            raise NotFound(f"This URL serves {app.name}, not {named[:64]!r}.", code="unknown_app")
+        return app
+    if named:
+        return registry.get(named)
+    if len(registry.apps) == 1 or (or_default and registry.apps):
+        return next((app for app in registry if app.default), registry.apps[0])
+    names = ", ".join(app.name for app in registry)
+    raise BadRequest(f"env.env_name is missing. Name one of: {names}; or use /apps/<app>/.")
+
+
+async def unless_caller_leaves(request: Request, work: Coroutine[Any, Any, Result]) -> Result:
+    """Run `work`, and cancel it if the connection closes."""
+    task = asyncio.current_task()
+    assert task
+
+    async def watch() -> None:
+        while (await request.receive())["type"] != "http.disconnect":
+            pass
+        task.cancel()
+
+    watcher = asyncio.create_task(watch())
+    try:
+        return await work
+    except asyncio.CancelledError:
+        if watcher.done() and task.uncancel() == 0:
+            raise TaskAppError("The caller left.", code="cancelled", status=499) from None
+        raise
+    finally:
+        watcher.cancel()

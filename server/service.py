@@ -1,0 +1,47 @@
+"""Everything that one server process holds, opened and closed together."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+
+from server.inference.client import InferenceClient
+from server.inference.vendors import Vendors
+from server.rollouts.host import Host
+from server.rollouts.open_episodes import OpenEpisodes
+from server.settings import Settings
+from server.traces.store import TraceStore
+from taskapps.errors import BadData
+from taskapps.registry import Registry
+
+
+@dataclass(frozen=True)
+class Service:
+    settings: Settings
+    registry: Registry
+    vendors: Vendors
+    store: TraceStore
+    inference: InferenceClient
+    host: Host
+    open_episodes: OpenEpisodes
+
+
+@asynccontextmanager
+async def open_service(
+    settings: Settings, registry: Registry | None = None
+) -> AsyncIterator[Service]:
+    """Raises BadData for a setting or file that is wrong. An app may merely be unavailable."""
+    registry = registry or Registry.discover(settings.apps)
+    for app in registry:
+        if isinstance(problem := app.problem(), BadData):
+            raise BadData(f"{app.name}: {problem.message}")
+    vendors = Vendors(settings)
+    async with AsyncExitStack() as stack:
+        store = await stack.enter_async_context(await TraceStore.open(settings.database))
+        inference = InferenceClient(settings)
+        stack.push_async_callback(inference.close)
+        open_episodes = OpenEpisodes(settings, store)
+        stack.push_async_callback(open_episodes.close)
+        stack.callback(asyncio.create_task(open_episodes.expire_forever()).cancel)
+        host = Host(settings, registry, store)
+        yield Service(settings, registry, vendors, store, inference, host, open_episodes)

@@ -1,0 +1,105 @@
+"""The server's settings: each field is the variable `TASKAPPS_<FIELD>`."""
+
+import codecs
+import io
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from dotenv.parser import parse_stream
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+)
+
+from taskapps.errors import BadData
+
+PREFIX = "TASKAPPS_"
+
+
+def split_commas(value: Any) -> Any:
+    if isinstance(value, str):
+        return tuple(item.strip() for item in value.split(",") if item.strip())
+    return value
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(split_commas)]
+
+
+class Settings(BaseModel):
+    """docs/settings.md explains each one."""
+
+    model_config = ConfigDict(frozen=True, validate_default=True, allow_inf_nan=False)
+
+    home: Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())] = Path(
+        "~/.taskapps"
+    )
+    db_url: str | None = Field(None, repr=False)
+    apps: Names = ()
+    vendors: Names = ()
+    inference_hosts: Names = ()
+    inference_timeout_s: PositiveFloat = 300
+    inference_retry_s: Annotated[float, Field(ge=0)] = 25
+    max_body_bytes: PositiveInt = 16 * 2**20
+    max_turns: PositiveInt = 10_000
+    max_running: PositiveInt = 4096
+    max_queued: Annotated[int, Field(ge=0)] = 4096
+    max_live_episodes: PositiveInt = 8192
+    idle_timeout_s: PositiveFloat = 3600
+
+    @classmethod
+    def from_environment(cls, environ: Mapping[str, str] = os.environ) -> Self:
+        values = {name: environ.get(PREFIX + name.upper(), "").strip() for name in cls.model_fields}
+        try:
+            return cls.model_validate({name: value for name, value in values.items() if value})
+        except ValidationError as error:
+            problems = (f"{PREFIX}{str(e['loc'][0]).upper()}: {e['msg']}" for e in error.errors())
+            raise BadData("; ".join(problems)) from None
+
+    @property
+    def database(self) -> str:
+        """A URL, or the path of a SQLite file."""
+        return self.db_url or str(self.home / "traces.db")
+
+
+def secret_variable(name: str) -> str | None:
+    """A key from the environment, also under the `dev_` names that synth-ai reads."""
+    values = (os.environ.get(key, "") for key in (name, f"dev_{name.lower()}", f"DEV_{name}"))
+    return next((value.strip() for value in values if value.strip()), None)
+
+
+def load_env_files(paths: Sequence[Path] = ()) -> None:
+    """Add `paths`, then `.env`, to the environment. What is already set wins."""
+    for path in paths:
+        if not path.is_file():
+            raise BadData(f"The env file {path} does not exist.")
+    for path in (*paths, Path(".env")):
+        if path.is_file():
+            for name, value in _read_env_file(path).items():
+                os.environ.setdefault(name, value)
+
+
+def _read_env_file(path: Path) -> dict[str, str]:
+    content = path.read_bytes()
+    # PowerShell's `>` writes UTF-16.
+    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = content.decode("utf-16" if is_utf16 else "utf-8-sig")
+    except UnicodeDecodeError:
+        raise BadData(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    values: dict[str, str] = {}
+    for line in parse_stream(io.StringIO(text, newline=None)):
+        if line.error or (line.key and line.value is None) or "\0" in line.original.string:
+            blank_lines = line.original.string.removesuffix(line.original.string.lstrip())
+            number = line.original.line + blank_lines.count("\n")
+            raise BadData(f"{path}, line {number}: expected NAME=value.")
+        if line.key and line.value is not None:
+            values[line.key] = line.value
+    return values

@@ -1,0 +1,224 @@
+"""A trace in memory. Each record has the fields of its table, and reads back as it was written."""
+
+import hashlib
+import os
+import time
+from dataclasses import dataclass, field
+from typing import Literal
+
+from taskapps.contracts import StopReason
+from taskapps.jsontext import JsonObject
+from taskapps.values import ToolCall
+
+MAIN_THREAD = ""
+FRAME_PREFIX = "frame:"
+OMITTED_IMAGE: JsonObject = {"type": "text", "text": "[image omitted]"}
+
+Status = Literal["open", "completed", "failed", "cancelled"]
+
+
+def new_episode_id() -> str:
+    """Time first, so that new rows land at the end of each index."""
+    return f"{time.time_ns() // 1_000_000:012x}{os.urandom(10).hex()}"
+
+
+@dataclass(slots=True, kw_only=True)
+class EpisodeRecord:
+    id: str
+    run_id: str
+    session_id: str = ""
+    """`run_id`, then `run_id#2` for a repeat. The database sets it."""
+    cid: str | None = None
+    experiment: str | None = None
+    """The request's `training_session_id`."""
+    kind: Literal["rollout", "stepped", "proxy"]
+    app: str
+    app_version: str
+    task_id: str = ""
+    task_split: str | None = None
+    task_digest: str = ""
+    seed: int = 0
+    model: str | None = None
+    status: Status = "open"
+    stop_reason: StopReason | None = None
+    turns: int = 0
+    invalid_turns: int = 0
+    reward: float | None = None
+    """What the caller was given. None for an episode that failed or was cancelled."""
+    outcome_score: float | None = None
+    input_tokens: int = 0
+    output_tokens: int = 0
+    created_at: float = field(default_factory=time.time)
+    updated_at: float = 0.0
+    revision: int = 0
+    """How often it has been saved. Of two writers who saw the same one, the second is refused."""
+    achievements: list[str] = field(default_factory=list)
+    details: JsonObject = field(default_factory=dict)
+    error: JsonObject | None = None
+    config: JsonObject = field(default_factory=dict)
+    metadata: JsonObject = field(default_factory=dict)
+    tools: list[JsonObject] = field(default_factory=list)
+
+
+@dataclass(slots=True, kw_only=True)
+class TurnRecord:
+    """See `taskapps.Turn`."""
+
+    number: int
+    digest: str
+    reward: float
+    terminated: bool
+    truncated: bool
+    invalid: str | None
+    frame: str | None
+    created_at: float
+    calls: list[JsonObject]
+    """`{tool, args}`; `args` is a string where the model's were not a JSON object."""
+    achievements: list[str]
+    unlocked: list[str]
+    observation: JsonObject
+    info: JsonObject
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        return [ToolCall(call["tool"], call["args"]) for call in self.calls]
+
+
+@dataclass(slots=True, kw_only=True)
+class MessageRecord:
+    thread: str
+    """One conversation: the episode's own (MAIN_THREAD), a judge's or a proxied agent's."""
+    position: int
+    turn: int
+    """The turn that added it."""
+    body: JsonObject
+    """An OpenAI chat message, with `frame:<digest>` for each inline image."""
+
+
+@dataclass(slots=True, kw_only=True)
+class CallRecord:
+    purpose: Literal["policy", "proxy", "judge"]
+    thread: str
+    turn: int
+    """The turn that it was asked for."""
+    model: str | None
+    provider: str
+    url: str
+    sent: list[list[int]]
+    """The messages of its thread that were sent, as ranges `[first, last + 1]` of positions."""
+    images_from: int = 0
+    """Messages before this position were sent without their images."""
+    reply: int | None = None
+    """The position of the answer."""
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    attempts: int = 1
+    created_at: float = field(default_factory=time.time)
+    latency_ms: float = 0.0
+    parameters: JsonObject = field(default_factory=dict)
+    """The request but for its messages, and for tools that the episode's record holds."""
+    adjustments: list[str] = field(default_factory=list)
+    """What was dropped, renamed or set to suit the model."""
+    response: JsonObject = field(default_factory=dict)
+    """`id`, `model`, `finish_reason`, `usage`, and those fields of the `message` that the
+    conversation does not hold as they came, such as its reasoning."""
+    error: JsonObject | None = None
+    tokens: JsonObject | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class ScoreRecord:
+    """A judge's score of an episode. A later one of the same name does not replace it."""
+
+    name: str
+    value: float | None
+    created_at: float = field(default_factory=time.time)
+    details: JsonObject = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Trace:
+    """An episode's records. The lists only grow, and `TraceStore.save` writes what is new."""
+
+    episode: EpisodeRecord
+    turns: list[TurnRecord] = field(default_factory=list)
+    messages: list[MessageRecord] = field(default_factory=list)
+    calls: list[CallRecord] = field(default_factory=list)
+    scores: list[ScoreRecord] = field(default_factory=list)
+    frames: dict[str, str] = field(default_factory=dict)
+    """Data URLs by digest."""
+    saved: dict[str, int] = field(default_factory=dict)
+    """How many of each of the above are in the database."""
+    _threads: dict[str, list[MessageRecord]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for message in self.messages:
+            self.thread(message.thread).append(message)
+
+    def thread(self, name: str = MAIN_THREAD) -> list[MessageRecord]:
+        return self._threads.setdefault(name, [])
+
+    def add_frame(self, data_url: str) -> str:
+        digest = hashlib.sha256(data_url.encode()).hexdigest()[:32]
+        self.frames[digest] = data_url
+        return digest
+
+    def add_message(self, body: JsonObject, turn: int, thread: str = MAIN_THREAD) -> int:
+        """Append a chat message, keeping its inline images as frames; give its position."""
+        messages = self.thread(thread)
+        record = MessageRecord(
+            thread=thread, position=len(messages), turn=turn, body=self.stored_form(body)
+        )
+        messages.append(record)
+        self.messages.append(record)
+        return record.position
+
+    def stored_form(self, body: JsonObject) -> JsonObject:
+        if not isinstance(body.get("content"), list):
+            return body
+        parts = [
+            _with_url(part, FRAME_PREFIX + self.add_frame(url))
+            if (url := image_url(part)).startswith("data:")
+            else part
+            for part in body["content"]
+        ]
+        return {**body, "content": parts}
+
+    def chat_message(self, message: MessageRecord, images: bool = True) -> JsonObject:
+        """A message as a model is sent it."""
+        if not isinstance(message.body.get("content"), list):
+            return message.body
+        parts = []
+        for part in message.body["content"]:
+            url = image_url(part)
+            if url and not images:
+                part = OMITTED_IMAGE
+            elif url.startswith(FRAME_PREFIX):
+                part = _with_url(part, self.frames.get(url.removeprefix(FRAME_PREFIX), url))
+            parts.append(part)
+        return {**message.body, "content": parts}
+
+    def sent_messages(self, call: CallRecord) -> list[JsonObject]:
+        messages = self.thread(call.thread)
+        return [
+            self.chat_message(message, message.position >= call.images_from)
+            for first, end in call.sent
+            for message in messages[first:end]
+        ]
+
+    def reply_message(self, call: CallRecord) -> JsonObject | None:
+        """The model's answer as it came."""
+        if call.reply is None:
+            return None
+        return {**self.thread(call.thread)[call.reply].body, **call.response.get("message", {})}
+
+
+def image_url(part: object) -> str:
+    """The URL of a content part that is an image; else empty."""
+    if isinstance(part, dict) and isinstance(image := part.get("image_url"), dict):
+        return url if isinstance(url := image.get("url"), str) else ""
+    return ""
+
+
+def _with_url(part: JsonObject, url: str) -> JsonObject:
+    return {**part, "image_url": {**part["image_url"], "url": url}}

@@ -1,0 +1,149 @@
+"""The trace database's front door: save a trace, find episodes, load them whole."""
+
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import Any, Self
+
+from sqlalchemy import ColumnElement, select, text
+from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
+
+from server.traces.database import cause_of, display_name, open_engine
+from server.traces.records import FRAME_PREFIX, EpisodeRecord, Trace, image_url
+from server.traces.rows import EPISODE_CHANGES, EPISODES, PARTS, Write, part_counts, unsaved_parts
+from server.traces.schema import episodes, frames
+from server.traces.writer import Writer
+from taskapps.errors import Unavailable
+
+IDS_PER_QUERY = 500
+
+
+class TraceStore:
+    def __init__(self, engine: AsyncEngine) -> None:
+        self.engine = engine
+        self.name = display_name(engine.url)
+        self.writer = Writer(engine)
+
+    @classmethod
+    async def open(cls, location: str, *, create: bool = True) -> Self:
+        """Open a SQLite path or a database URL, and migrate it if it is of an older format."""
+        return cls(await open_engine(location, create=create))
+
+    async def close(self) -> None:
+        await self.writer.close()
+        await self.engine.dispose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def save(self, trace: Trace) -> None:
+        """Write what is new in a trace, and return once it is on disk. May raise StaleWrite."""
+        record, write = trace.episode, unsaved_parts(trace)
+        record.updated_at = time.time()
+        if record.revision == 0:
+            row = EPISODES.row(record, revision=1, run=record.run_id)
+            del row["session_id"]
+            write.rows["new_episodes"] = [row]
+        else:
+            row = EPISODE_CHANGES.row(record, episode_id=record.id, seen=record.revision)
+            write.rows["episodes"] = [row]
+        # Counted before the commit, which goes ahead even if this call is cancelled.
+        record.revision += 1
+        await self._submit(trace, write)
+
+    async def append(self, trace: Trace) -> None:
+        """Add new scores, calls and messages to a stored episode, and leave its own row alone."""
+        await self._submit(trace, unsaved_parts(trace))
+
+    async def _submit(self, trace: Trace, write: Write) -> None:
+        trace.saved = write.counts
+        await self.writer.submit(write)
+
+    @asynccontextmanager
+    async def connect(self) -> AsyncIterator[AsyncConnection]:
+        """A connection for queries of one's own. A failure of the database becomes Unavailable."""
+        try:
+            async with self.engine.connect() as connection:
+                yield connection
+        except (SQLAlchemyError, OSError) as error:
+            message = f"The trace database failed: {cause_of(error)}."
+            raise Unavailable(message, code="trace_store_unavailable") from None
+
+    async def find(self, *conditions: ColumnElement[bool], limit: int = 100) -> list[EpisodeRecord]:
+        """The newest episodes that meet conditions on `schema.episodes`."""
+        query = select(episodes).where(*conditions).order_by(episodes.c.serial.desc()).limit(limit)
+        async with self.connect() as connection:
+            return [EPISODES.record(row) for row in (await connection.execute(query)).mappings()]
+
+    async def load(self, episode_id: str, *, with_frames: bool = True) -> Trace | None:
+        records = await self.find(episodes.c.id == episode_id)
+        return (await self.load_all(records, with_frames=with_frames))[0] if records else None
+
+    async def load_all(
+        self, records: Sequence[EpisodeRecord], *, with_frames: bool = True
+    ) -> list[Trace]:
+        """The whole traces of these episodes, in a few queries."""
+        parts: dict[str, dict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
+        async with self.connect() as connection:
+            for ids in _chunks([record.id for record in records]):
+                for name, codec in PARTS.items():
+                    table = codec.table
+                    query = (
+                        select(table).where(table.c.episode_id.in_(ids)).order_by(table.c.serial)
+                    )
+                    for row in (await connection.execute(query)).mappings():
+                        parts[row["episode_id"]][name].append(codec.record(row))
+        traces = [Trace(record, **parts[record.id]) for record in records]  # type: ignore[arg-type]
+        if with_frames:
+            wanted = [_frame_digests(trace) for trace in traces]
+            found = await self.frames(set().union(*wanted))
+            for trace, digests in zip(traces, wanted, strict=True):
+                trace.frames = {digest: found[digest] for digest in digests if digest in found}
+        for trace in traces:
+            trace.saved = part_counts(trace)
+        return traces
+
+    async def frames(self, digests: Iterable[str]) -> dict[str, str]:
+        found: dict[str, str] = {}
+        for chunk in _chunks(list(digests)):
+            async with self.connect() as connection:
+                rows = await connection.execute(select(frames).where(frames.c.digest.in_(chunk)))
+                found.update({row.digest: row.data_url for row in rows})
+        return found
+
+    async def problem(self) -> str | None:
+        """Why traces cannot be stored. After a failure it writes, to see if that has passed."""
+        if self.writer.failure:
+            with suppress(Unavailable):
+                await self.writer.submit(Write({"probe": [{}]}))
+        return self.writer.failure
+
+    async def expire_idle(self, idle_since: float) -> None:
+        """End the open episodes that no replica has touched since then."""
+        is_idle = (text("status = 'open'"), episodes.c.updated_at < idle_since)
+        async with self.connect() as connection:
+            if await connection.scalar(select(episodes.c.id).where(*is_idle).limit(1)):
+                await connection.rollback()
+                ending: dict[str, str | None] = {"status": "cancelled", "stop_reason": "expired"}
+                ending |= {"reward": None, "outcome_score": None}
+                update = episodes.update().values(revision=episodes.c.revision + 1, **ending)
+                await connection.execute(update.where(*is_idle))
+                await connection.commit()
+
+
+def _chunks(items: list[str]) -> list[list[str]]:
+    return [items[start : start + IDS_PER_QUERY] for start in range(0, len(items), IDS_PER_QUERY)]
+
+
+def _frame_digests(trace: Trace) -> set[str]:
+    contents = (message.body.get("content") for message in trace.messages)
+    urls = [
+        image_url(part) for content in contents if isinstance(content, list) for part in content
+    ]
+    shown = {url.removeprefix(FRAME_PREFIX) for url in urls if url.startswith(FRAME_PREFIX)}
+    return shown | {turn.frame for turn in trace.turns if turn.frame}

@@ -1,0 +1,291 @@
+"""The bodies of the HTTP API. Unknown request fields are ignored."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from taskapps.jsontext import JsonObject
+
+MAX_OPS = 100_000
+MAX_CALLS_PER_STEP = 256
+
+Label = Annotated[str, Field(max_length=512, pattern=r"^[^\x00-\x1f\x7f]*$")]
+Seed = Annotated[int, Field(ge=0, lt=2**63)]
+Count = Annotated[int, Field(ge=1, le=10**9)]
+StopReason = Literal[
+    "terminated",  # the task ended
+    "truncated",  # a limit of the environment
+    "turn_limit",
+    "ops_limit",
+    "time_limit",
+    "context_full",
+    "closed",  # the caller of /env ended it
+    "expired",
+    "cancelled",  # the caller went away
+    "error",
+]
+
+
+class RequestBody(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False, use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_means_default(cls, data: Any) -> Any:
+        if isinstance(data, dict):
+            return {key: value for key, value in data.items() if value is not None}
+        return data
+
+
+class ReplyBody(BaseModel):
+    model_config = ConfigDict(extra="allow", use_attribute_docstrings=True)
+
+
+class Presentation(RequestBody):
+    """What the model is shown."""
+
+    system_prompt: str | None = None
+    """Replaces the environment's system prompt. An empty one sends none."""
+    use_tools: bool = True
+    """Offer native tools. Calls written as text are read either way."""
+    use_vision: bool | None = None
+    """Add the frame to each observation. Some apps do so by default for known vision models."""
+    image_only_mode: bool = False
+    """Send the frame in place of the text."""
+    frame_size: Annotated[int, Field(ge=16, le=1024)] | None = None
+    """The frame's width in pixels, as nearly as the environment can draw it."""
+    max_history_turns: Count | None = None
+    """Send only the opening and this many of the latest turns."""
+    max_history_images: Count | None = None
+    """Send only this many of the latest frames."""
+
+
+class PolicyConfig(Presentation):
+    """The model, and how it is asked. Apps may read further keys."""
+
+    model_config = ConfigDict(extra="allow")
+
+    inference_url: Annotated[str, Field(max_length=4096)] | None = None
+    """An OpenAI-compatible server: its base URL or its chat-completions endpoint."""
+    model: Label | None = None
+    provider: Label | None = None
+    """With no `inference_url`: a vendor that the server has a key for, such as `openai`."""
+    vendor: Label | None = None
+    """A synonym of `provider`."""
+    api_key: str | None = Field(None, repr=False)
+    extra_headers: dict[str, str] = Field(default_factory=dict, repr=False)
+    temperature: Annotated[float, Field(ge=0)] | None = None
+    top_p: Annotated[float, Field(ge=0, le=1)] | None = None
+    max_tokens: Count | None = None
+    max_completion_tokens: Count | None = None
+    """A synonym of `max_tokens`."""
+    tool_choice: str | JsonObject | None = None
+    """By default the tool is forced when there is only one."""
+    reasoning_effort: Label | None = None
+    thinking_mode: Label | None = None
+    """`think` or `no_think`, for vLLM."""
+    thinking_budget: int | None = None
+    extra_body: JsonObject = Field(default_factory=dict)
+    """Further fields for the model's server, such as `stop` or `top_k`."""
+    max_llm_calls: Count | None = None
+    max_steps: Count | None = None
+    trace_correlation_id: Label | None = None
+    trace: Label | bool | None = None
+    """A synonym of `trace_correlation_id`."""
+
+
+class RolloutEnvSpec(RequestBody):
+    env_name: Label | None = None
+    """The app. Optional where the URL or the server has only one."""
+    env_id: Label | None = None
+    """Go on with an open episode of `/env`, in place of starting one."""
+    seed: Seed = 0
+    config: JsonObject = Field(default_factory=dict)
+    """The app's options; `/info` has their schema."""
+
+
+class RolloutPolicySpec(RequestBody):
+    policy_id: Label | None = None
+    policy_name: Label | None = None
+    config: PolicyConfig = Field(default_factory=PolicyConfig)
+
+
+class RolloutRecordConfig(RequestBody):
+    trajectories: bool = True
+    """False leaves `steps` empty."""
+    logprobs: bool = False
+    """Ask the engine for token ids and logprobs, and return them as `sequences`."""
+    return_trace: bool = False
+    trace_format: Literal["compact", "full", "structured"] = "compact"
+
+
+class RolloutSafetyConfig(RequestBody):
+    max_ops: Count = MAX_OPS
+    max_time_s: Annotated[float, Field(gt=0, le=10**7)] = 3600
+
+
+class RolloutRequest(RequestBody):
+    run_id: Annotated[Label, Field(min_length=1)]
+    """Names the trace. A repeat is stored as a separate attempt."""
+    env: RolloutEnvSpec
+    policy: RolloutPolicySpec = Field(default_factory=RolloutPolicySpec)
+    ops: Annotated[list[str | JsonObject], Field(max_length=MAX_OPS)] = []
+    """`agent` asks the model for a turn, `env` is only counted, and an action is played as given.
+    With none, the model plays to the end."""
+    record: RolloutRecordConfig = Field(default_factory=RolloutRecordConfig)
+    on_done: Literal["reset", "terminate"] = "reset"
+    """Both end the rollout: starting again would pay the same rewards twice."""
+    safety: RolloutSafetyConfig = Field(default_factory=RolloutSafetyConfig)
+    mode: Literal["rl", "eval"] | None = None
+    """By default `rl` if a correlation id is given. In `rl` every model call carries it."""
+    training_session_id: Label | None = None
+    """Groups the episodes of one training or evaluation run."""
+    synth_base_url: Label | None = None
+
+
+class RolloutStep(ReplyBody):
+    obs: JsonObject
+    tool_calls: list[JsonObject]
+    reward: float
+    done: bool
+    """The task has ended."""
+    truncated: bool
+    """A limit stopped the episode here."""
+    info: JsonObject
+
+
+class TokenSequence(ReplyBody):
+    """Consecutive turns as the engine tokenised them."""
+
+    prompt_ids: list[int]
+    completion_ids: list[int]
+    logprobs: list[float]
+    env_mask: list[int]
+    """1 for a sampled token; 0 for one of the environment or the chat template."""
+
+
+class RolloutTrajectory(ReplyBody):
+    env_id: str
+    policy_id: str
+    length: int
+    inference_url: str
+    trace_correlation_id: str
+    steps: list[RolloutStep]
+    final: JsonObject
+    decision_samples: list[JsonObject] | None
+    sequences: list[TokenSequence] | None = None
+
+
+class RolloutMetrics(ReplyBody):
+    episode_returns: list[float]
+    mean_return: float
+    """The reward of the rollout."""
+    num_steps: int
+    num_episodes: int
+    outcome_score: float
+    events_score: float | None
+    details: JsonObject
+    """The app's own, with `stop_reason`, `invalid_calls`, `achievements` and `usage`."""
+
+
+class RolloutResponse(ReplyBody):
+    run_id: str
+    episode_id: str
+    """The stored episode."""
+    aborted: bool
+    """A `safety` limit stopped the rollout."""
+    ops_executed: int
+    branches: dict[str, list[str]]
+    trace_correlation_id: str
+    pipeline_metadata: JsonObject
+    trajectories: list[RolloutTrajectory]
+    metrics: RolloutMetrics
+    trace: JsonObject | None
+
+
+class InitializeRequest(Presentation):
+    seed: Seed = 0
+    config: JsonObject = Field(default_factory=dict)
+    world_config: JsonObject | str = Field(default_factory=dict)
+    """More options, under `config`. A string is a `difficulty`."""
+    frames: bool = True
+    """False spares drawing a frame for each observation."""
+    run_id: Label | None = None
+    cid: Label | None = None
+    """Calls through `/proxy` with this correlation id join the episode's trace."""
+    model: Label | None = None
+    """Labels the trace."""
+    training_session_id: Label | None = None
+
+
+class InitializeResponse(ReplyBody):
+    env_id: str
+    observation: JsonObject
+    """The state. `text` is what the model should read."""
+    info: JsonObject
+    """`system_prompt`, `tools` and the `task`."""
+    step_idx: int
+
+
+class StepRequest(RequestBody):
+    env_id: Label | None = None
+    action: JsonObject | None = None
+    """`{tool_calls: [{tool, args}]}`, one such call, `{text}` with a model's reply, or a shorthand
+    of the app's."""
+    tool_calls: list[Any] | None = None
+    """In place of `action`."""
+    step_idx: Annotated[int, Field(ge=0)] | None = None
+    """The `step_idx` last seen. If the episode is elsewhere, nothing is played: 409."""
+
+
+class StepResponse(ReplyBody):
+    observation: JsonObject
+    reward: float
+    done: bool
+    """The task has ended."""
+    truncated: bool
+    """A limit has ended the episode."""
+    info: JsonObject
+    step_idx: int
+
+
+class TerminateRequest(RequestBody):
+    env_id: Label | None = None
+
+
+class TaskInfo(ReplyBody):
+    task: JsonObject
+    dataset: JsonObject
+    action_space: JsonObject
+    observation: JsonObject
+    rubric: JsonObject
+    inference: JsonObject
+    capabilities: JsonObject
+    environment: str
+    environments: list[str]
+    limits: JsonObject
+    task_metadata: JsonObject
+
+
+class AppStatus(ReplyBody):
+    name: str
+    aliases: list[str]
+    description: str
+    version: str
+    available: bool
+    problem: str | None
+    """What is missing, and the remedy."""
+
+
+class InfoResponse(ReplyBody):
+    service: JsonObject
+    dataset: JsonObject
+    rubrics: JsonObject | None
+    inference: JsonObject
+    limits: JsonObject
+    capabilities: JsonObject
+    tools: list[JsonObject]
+    options: JsonObject
+    """The JSON Schema of `env.config`."""
+    apps: list[AppStatus]
+    """Every app that the server hosts."""

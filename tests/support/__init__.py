@@ -1,0 +1,1 @@
+"""Real servers and a scripted model, for tests and benchmarks."""
