@@ -34,6 +34,7 @@ def read_rows(source: str, split: str | None = None, *, config: str | None = Non
         names = next(iter(splits.values()))
     elif not (names := splits.get(layout.split_name(split), [])):
         raise BadData(f"{source} has no split {split!r}. Its splits: {', '.join(splits)}.")
+    layout.check_shards(source, names)
     rows = [row for name in names for row in read_file(fetch(name), name)]
     if not rows:
         raise BadData(f"{names[0]} holds no rows.")

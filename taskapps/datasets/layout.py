@@ -47,6 +47,17 @@ def find_splits(source: str, names: Iterable[str], card: Path | None, config: st
     return dict(sorted(splits.items(), key=lambda item: _split_order(item[0])))
 
 
+def check_shards(source: str, names: list[str]) -> None:
+    """A download that broke off must not pass for the dataset: seeds would name other rows."""
+    for name in names:
+        found = re.search(r"-[0-9]+-of-([0-9]{1,6})", name)
+        if found and int(found[1]) > len(names):
+            raise BadData(
+                f"{source} has only {len(names)} of the {int(found[1])} shards that {name} belongs "
+                "to. Download the rest."
+            )
+
+
 def _split_order(split: str) -> tuple[int, str]:
     return {"train": 0, "test": 1, "validation": 2}.get(split, 3), split
 

@@ -11,8 +11,8 @@ MAX_SCANNED_CHARS = 200_000
 """Of a longer reply only the end is read."""
 
 # In a JSON string, an unescaped \frac or \boxed arrives with a control character in it.
-_SWALLOWED = (("\f", "\\f"), ("\b", "\\b"))
-_SWALLOWED_WORD = re.compile(r"\t(?=(?:ext|frac)[a-z]*\{|imes|heta|an\b)|\r(?=ight|angle)")
+_SWALLOWED = {"\f": "\\f", "\b": "\\b", "\right": "\\right", "\rangle": "\\rangle"}
+_SWALLOWED |= {f"\t{rest}": f"\\t{rest}" for rest in ("ext{", "extbf{", "frac", "imes", "heta")}
 _BOX = re.compile(r"\\(?:boxed|fbox|framebox)(?![a-zA-Z])\s{0,9}")
 _BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
 _UNBRACED = re.compile(r"[^$\s]{0,80}")
@@ -31,6 +31,7 @@ _RIVAL_AFTER = re.compile(
     re.IGNORECASE,
 )
 _RIVAL_END = re.compile(r"\$|\\[)\]]|[.,]\s|\)?\.?$| [a-z]{2}")
+_LAST_WORD = re.compile(r"(?:####|[Aa]nswer(?: is|:))[ $*]+(-?[0-9]+(?:[.,/][0-9]+)*)[$*.\s]*$")
 _MARKER = re.compile(
     r"####|(?:^|(?<=[.!\n]))[ *#]{0,9}(?:(?:so|thus|therefore|hence),? )?(?:the |my |our )?"
     r"(?:final |correct )?answer\**(?: is\b:?|:|\n)",
@@ -61,12 +62,9 @@ def last_box(solution: str) -> str | None:
 
 
 def _repaired(text: str) -> str:
-    if text.isprintable():
-        return text
-    for character, command in _SWALLOWED:
-        text = text.replace(character, command)
-    if "\t" in text or "\r" in text:
-        text = _SWALLOWED_WORD.sub(lambda found: "\\t" if found[0] == "\t" else "\\r", text)
+    for swallowed, command in _SWALLOWED.items():
+        if swallowed[0] in text:
+            text = text.replace(swallowed, command)
     return text
 
 
@@ -95,7 +93,7 @@ def _boxes(text: str) -> Iterator[tuple[int, int, str | None]]:
 
 def _boxed_claims(reply: str) -> list[str] | None:
     claims: dict[str, None] = {}
-    count = length = 0
+    count = length = end = 0
     for start, end, content in islice(_boxes(reply), MAX_BOXES + 1):
         count += 1
         length += len(content or "")
@@ -108,6 +106,8 @@ def _boxed_claims(reply: str) -> list[str] | None:
             before = " ".join(_MARKUP.sub(" ", reply[max(0, start - 60) : start]).split())
             claims[f"not {content}" if _NEGATED.search(before) else content] = None
             claims.update(dict.fromkeys(_rivals(before, reply[end : end + 100])))
+    if claims and (last_word := _LAST_WORD.search(reply, max(end, len(reply) - 100))):
+        claims[last_word[1]] = None
     return list(claims) if count else None
 
 

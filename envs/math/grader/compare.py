@@ -9,7 +9,7 @@ from envs.math.grader import form
 from envs.math.grader.claims import MAX_CLAIM_CHARS, claims_in, last_box
 from envs.math.grader.evaluate import OutOfWork
 from envs.math.grader.expression import Node, Unreadable
-from envs.math.grader.quantities import Quantities
+from envs.math.grader.quantities import Quantities, is_words
 from envs.math.grader.question import Question
 from envs.math.grader.sentences import is_name, stated_answer
 from envs.math.grader.spelling import respell
@@ -29,6 +29,7 @@ MAX_ANSWER_CHARS = 300
 MAX_GOLD_CHARS = 500
 
 _READING_WORK = 300
+_WORK_PER_GOLD_CHAR = 4000
 
 
 def is_correct(gold: str, answer: str, question: str = "", *, worked_out: bool = False) -> bool:
@@ -56,7 +57,7 @@ def is_correct(gold: str, answer: str, question: str = "", *, worked_out: bool =
 class _Verdict:
     def __init__(self, gold: str, question: Question, worked_out: bool) -> None:
         self.question = question
-        self.quantities = Quantities(question, worked_out)
+        self.quantities = Quantities(question, worked_out, _WORK_PER_GOLD_CHAR * len(gold))
         self.gold_text = gold
         # (12,102) is a pair, and so is 30,150 where the question asks for commas.
         in_brackets = re.search(r"[(\[⦃⟨]", gold) and ", " not in gold
@@ -70,7 +71,8 @@ class _Verdict:
     def accepts(self, claim: str) -> bool:
         if len(claim) > MAX_CLAIM_CHARS:
             return False
-        self.quantities.calculator.spend(_READING_WORK * len(claim) // 2)
+        # By bytes, since a symbol such as ½ takes more respelling than a letter.
+        self.quantities.calculator.spend(_READING_WORK * len(claim.encode(errors="replace")) // 2)
         text = respell(claim)
         if len(text) > max(MAX_ANSWER_CHARS, 2 * len(self.gold_text)):
             return False
@@ -86,7 +88,7 @@ class _Verdict:
     def _readings(self, text: str) -> Iterator[str]:
         """`1,234` may be a number or a list; the gold's outline can fit only one of them."""
         yield from dict.fromkeys((without_separators(text), text))
-        if stated := stated_answer(text, self.question):
+        if stated := stated_answer(text, self.question, in_words=is_words(self.gold_text)):
             yield from dict.fromkeys((without_separators(stated), stated))
 
     def same(self, gold: Answer, answer: Answer) -> bool:
@@ -114,23 +116,19 @@ class _Verdict:
         return len(gold) == len(answer) and all(map(self.same, gold, answer))
 
     def _same_collection(self, gold: Answer, answer: Answer) -> bool:
-        if isinstance(gold, Ordered) and isinstance(answer, Unordered) and len(answer.items) > 1:
-            # x = 1, y = 2 for the pair (1, 2).
-            names = [_name_of(item) for item in answer.items]
-            if gold.brackets != "()" or not all(names) or len(set(names)) < len(names):
-                return False
-            items = list(answer.items)
-            return self._in_order(gold.items, sorted(items, key=_name_of))
+        # x = 1, y = 2 is the pair (1, 2), and its order matters.
+        if isinstance(gold, Ordered) and (named := _by_name(answer)):
+            return gold.brackets == "()" and self._in_order(gold.items, named)
+        if (named := _by_name(gold)) and isinstance(answer, Ordered | Unordered):
+            is_list = isinstance(answer, Unordered) or answer.brackets == "()"
+            return is_list and self._in_order(named, _by_name(answer) or answer.items)
         gold_items, items = (
             list(side.items) if isinstance(side, Unordered) else [side] for side in (gold, answer)
         )
         if len(gold_items) != len(items):
             return False
-        if (
-            isinstance(gold, Unordered)
-            and isinstance(answer, Unordered)
-            and gold.union != answer.union
-        ):
+        # Intervals joined by "or" may be a union; a union is never a list of points.
+        if _is_union(answer) and not _is_union(gold):
             return False
         for wanted in gold_items:
             found = next((i for i, item in enumerate(items) if self.same(wanted, item)), None)
@@ -141,21 +139,19 @@ class _Verdict:
 
     def _concludes(self, gold: Answer, answer: Relation) -> bool:
         """`x = 5`, `x ∈ [1, 2]`, `3 + 3 = 6`: a name or true working, and then the gold."""
-        sides, operators = list(answer.sides), answer.operators
-        if name := _name_of(answer):
-            if isinstance(gold, str) and name in self._letters(gold):
-                return False
-            sides[0] = ""
+        name, operators = _name_of(answer), answer.operators
+        if name and isinstance(gold, str) and name in self._letters(gold):
+            return False
+        sides = answer.sides[1:] if name or answer.sides[0] == "" else answer.sides
         if operators == "∈":
-            return bool(name) and not isinstance(gold, str) and self.same(gold, sides[1])
-        if operators.endswith("≈") and set(operators[:-1]) <= {"="}:
-            exact, rounded = sides[:-1], sides[-1]
-            exact = [side for side in exact if side != ""]
-            if not all(self._rounds_to(side, rounded) for side in exact):
+            return bool(name) and not isinstance(gold, str) and self.same(gold, sides[0])
+        if operators.removesuffix("≈").strip("="):
+            return False
+        if operators.endswith("≈"):
+            if not all(self._rounds_to(side, sides[-1]) for side in sides[:-1]):
                 return False
-            sides, operators = [rounded] if self.question.asks_to_round else exact, "="
-        sides = sides[1:] if sides and sides[0] == "" else sides
-        if set(operators) != {"="} or not any(self.same(gold, side) for side in reversed(sides)):
+            sides = sides[-1:] if self.question.asks_to_round else sides[:-1]
+        if not any(self.same(gold, side) for side in reversed(sides)):
             return False
         return len(sides) == 1 or all(self._is_working(gold, side) for side in sides)
 
@@ -235,6 +231,20 @@ def _name_of(answer: Answer) -> str:
     parts = left.items if isinstance(left, Ordered) else (left,)
     names = [part for part in parts if isinstance(part, str) and is_name(part)]
     return re.sub("[ {}]", "", ",".join(names)) if len(names) == len(parts) else ""
+
+
+def _is_union(answer: Answer) -> bool:
+    return isinstance(answer, Unordered) and answer.union
+
+
+def _by_name(answer: Answer) -> list[Answer]:
+    """The items of a list in which each has a name of its own, in the order of the names."""
+    items = answer.items if isinstance(answer, Unordered) else ()
+    named = {_name_of(item): item for item in items}
+    # x_1 and x_2 number the solutions for one unknown, in no particular order.
+    if "" in named or len({name.partition("_")[0] for name in named}) < max(len(items), 2):
+        return []
+    return [named[name] for name in sorted(named)]
 
 
 def _rows(answer: Ordered | Matrix, like: Ordered | Matrix) -> Sequence[Sequence[Answer]]:

@@ -6,7 +6,9 @@ Sizes are checked before the work is done, and one `Calculator` has a budget for
 import math
 import threading
 import zlib
+from collections.abc import Iterator
 from fractions import Fraction
+from itertools import chain
 from typing import Any
 
 import mpmath
@@ -27,6 +29,7 @@ _MAX_FACTORIAL = 2100
 _MAX_ANGLE_BITS = 64
 # Where each point puts the variables: small, large, negative, and of both signs.
 _RANGES = ((0.3, 0.9), (11, 29), (-9, -2), (-7, 7))
+_TOO_FINE = "finer than the working precision"
 _CONTEXTS = threading.local()
 
 Value = Any
@@ -57,10 +60,12 @@ def _bits(value: Fraction) -> int:
 
 
 class Calculator:
-    def __init__(self) -> None:
-        self.work = 0
+    def __init__(self, extra_work: int = 0) -> None:
+        self.work = -extra_work
         self.point = 0
         self.left_reals = False
+        # The items of a list are each compared with all the others. The tree is kept for its id.
+        self._known: dict[tuple[int, int], tuple[Node, Value, bool]] = {}
 
     def spend(self, work: int) -> None:
         self.work += work
@@ -68,38 +73,45 @@ class Calculator:
             raise OutOfWork
 
     def equal(self, first: Node, second: Node, *, symbolic: bool) -> bool:
-        pairs = self.samples(first, second, symbolic=symbolic, stop_if_unequal=True)
-        return bool(pairs) and all(self.same(*pair) for pair in pairs)
+        pairs = self._samples(first, second, POINTS if symbolic else 1)
+        pair = next(pairs, None)
+        return pair is not None and all(self.same(*both) for both in chain([pair], pairs))
 
     def proportional(self, first: Node, second: Node) -> bool:
         """Whether `first = 0` and `second = 0` are one equation, apart from a constant factor."""
-        pairs = self.samples(first, second, symbolic=True)
+        pairs = list(self._samples(first, second, POINTS))
         if len(pairs) < 2 or not all(one and other for one, other in pairs):
             return False
-        ratios = [self.multiply(one, self.invert(other)) for one, other in pairs]
+        ratios = [self.multiply(one, 1 / other) for one, other in pairs]
         return all(self.same(ratios[0], ratio) for ratio in ratios[1:])
 
-    def samples(
-        self, first: Node, second: Node, *, symbolic: bool, stop_if_unequal: bool = False
-    ) -> list[tuple[Value, Value]]:
+    def _samples(self, first: Node, second: Node, points: int) -> Iterator[tuple[Value, Value]]:
         """Both values at each point. A root or logarithm says nothing about negative points."""
-        pairs = []
-        for point in range(POINTS if symbolic else 1):
-            self.point, self.left_reals = point, False
+        for point in range(points):
             try:
-                pair = self.value(first), self.value(second)
+                (one, one_left), (other, other_left) = (
+                    self._at(first, point),
+                    self._at(second, point),
+                )
             except Unreadable:
                 continue
-            if point < 2 or not self.left_reals:
-                pairs.append(pair)
-                if stop_if_unequal and not self.same(*pair):
-                    break
-        return pairs
+            if point < 2 or not (one_left or other_left):
+                yield one, other
+
+    def _at(self, node: Node, point: int) -> tuple[Value, bool]:
+        """The value, and whether it took a root or logarithm of a negative number."""
+        if (id(node), point) not in self._known:
+            self.point, self.left_reals = point, False
+            self._known[id(node), point] = node, self.value(node), self.left_reals
+        return self._known[id(node), point][1:]
 
     def same(self, first: Value, second: Value) -> bool:
         if isinstance(first, Fraction) and isinstance(second, Fraction):
             return first == second
-        mp, first, second = _context(), self.inexact(first), self.inexact(second)
+        try:
+            mp, first, second = _context(), self.inexact(first), self.inexact(second)
+        except Unreadable:
+            return False
         return bool(first == second or mp.mag(first - second) < mp.mag(first) - EQUAL_BITS)
 
     def value(self, node: Node) -> Value:
@@ -136,7 +148,7 @@ class Calculator:
             case "negative":
                 return -values[0]
             case "inverse":
-                return self.invert(values[0])
+                return 1 / values[0]
             case "power":
                 return self._power(*values)
             case "call":
@@ -151,14 +163,8 @@ class Calculator:
         if not isinstance(value, Fraction):
             return value
         if min(value.numerator.bit_length(), value.denominator.bit_length()) > EQUAL_BITS:
-            return self._too_fine()
+            raise Unreadable(_TOO_FINE)
         return _context().mpf(value.numerator) / value.denominator
-
-    def _too_fine(self) -> Value:
-        raise Unreadable("finer than the working precision")
-
-    def invert(self, value: Value) -> Value:
-        return 1 / value
 
     def multiply(self, first: Value, second: Value) -> Value:
         if isinstance(first, Fraction) and isinstance(second, Fraction):
@@ -173,7 +179,7 @@ class Calculator:
         mp, first, second = _context(), self.inexact(first), self.inexact(second)
         sizes = mp.mag(first), mp.mag(second)
         if abs(sizes[0] - sizes[1]) > EQUAL_BITS - 50:
-            return self._too_fine()
+            raise Unreadable(_TOO_FINE)
         total = first + second
         return total if mp.mag(total) > max(sizes) - EQUAL_BITS else Fraction(0)
 
@@ -233,7 +239,9 @@ class Calculator:
         result = getattr(mp, name)(value)
         if name in ("sin", "cos", "tan", "cot", "sec", "csc") and abs(mp.mag(result)) > EQUAL_BITS:
             # What is left of sin π, or of the pole of tan π/2.
-            return Fraction(0) if abs(result) < 1 else self._too_fine()
+            if abs(result) > 1:
+                raise Unreadable("undefined")
+            return Fraction(0)
         return result
 
     def _for_rounding(self, value: Value) -> Fraction:
@@ -251,7 +259,7 @@ class Calculator:
         whole = math.floor(value)
         if value == whole:
             return Fraction(math.factorial(whole))
-        if value.denominator < 100 or abs(whole) > 100:
+        if value.denominator < 100 or _bits(value) > 32 or abs(whole) > 100:
             raise Unreadable("not a whole number")
         # A variable's. Any function with x! = x (x-1)! will do, and gamma is slow.
         part = value - whole

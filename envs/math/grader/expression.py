@@ -32,6 +32,7 @@ _NUMBER = re.compile(
     r"|(?P<dots>\\dot ?\{?[0-9]\}?(?:[0-9]*\\dot ?\{?[0-9]\}?)?))"
     r"|(?P<plain>[0-9]+(?:\.[0-9]+)?|\.[0-9]+)"
 )
+_DIGITS = re.compile("[0-9]+")
 _EXPONENT = re.compile(r"[eE]([-+]?[0-9]+)")
 _PROPER = re.compile(
     r" ?\\frac ?(?:\{ ?([0-9]+) ?\}|([0-9])) ?(?:\{ ?([0-9]+) ?\}|([0-9]))"
@@ -217,7 +218,10 @@ class _Parser:
         if name in ("sqrt", "cbrt"):
             index = self.enclosed("]") if self.peek() == "[" else number(2 + (name == "cbrt"))
             return Node("power", (self.nested_atom(), quotient(number(1), index)))
-        base = self.nested_atom() if name == "log" and self.take("_") else number(10)
+        base = number(10)
+        if name == "log" and self.take("_"):
+            digits = self.match(_DIGITS)
+            base = number(int(digits[0])) if digits else self.nested_atom()
         exponent = self.signed_atom() if self.take("^") else None
         name = re.sub("^arc", "a", name)
         if exponent == Node("negative", (number(1),)) and name in ("sin", "cos", "tan"):

@@ -33,16 +33,18 @@ _PARTS = {"half": 2, "halve": 2, "third": 3, "quarter": 4, "fourth": 4, "fifth":
 _SPELLED_PART = re.compile(rf"([0-9]+)[ -]({'|'.join(_PARTS)})s?")
 _SCALED = re.compile(rf"([0-9.]+) ({'|'.join(SCALE_WORDS)})\b")
 _PERCENT: Unit = (("percent", 1),)
-_MILLIONS = r"in (?:thousands|millions|billions)|how many (?:thousand|million|billion)"
+_COUNTED_IN = re.compile(
+    rf"(?<=[0-9]) (dozen|more|fewer|less|{'|'.join(SCALE_WORDS)})s?\b(?! than)"
+)
 
 
 class Quantities:
     """The state of one verdict: its question and its budget of work."""
 
-    def __init__(self, question: Question, worked_out: bool) -> None:
+    def __init__(self, question: Question, worked_out: bool, extra_work: int) -> None:
         self.question = question
         self.worked_out = worked_out
-        self.calculator = Calculator()
+        self.calculator = Calculator(extra_work)
         self._read: dict[tuple[str, Vocabulary, bool], tuple[Node, Unit] | None] = {}
 
     def same(self, gold: str, answer: str, *, any_form: bool = False) -> bool:
@@ -51,7 +53,6 @@ class Quantities:
         if gold == answer:
             return True
         if gold.isdecimal() and answer.isdecimal():
-            # A leading zero may be a digit of a code or a repeating block, and is no harm.
             return gold.lstrip("0") == answer.lstrip("0")
         if (verdict := self._same_as_text(gold, answer)) is not None:
             return verdict
@@ -135,7 +136,7 @@ class Quantities:
         """None when the gold is to be compared by value."""
         if re.fullmatch(r"\( ?[A-H] ?\)|[A-H]", gold):
             return self._same_choice(gold.strip("( )"), answer)
-        if _WORDS.fullmatch(gold) and not _SPELLED.fullmatch(gold):
+        if is_words(gold):
             plain = [re.sub(r"^(?:the|an?) |\.$", "", text.casefold()) for text in (gold, answer)]
             return plain[0].replace("-", " ") == plain[1].replace("-", " ")
         (digits, base), (answer_digits, answer_base) = _in_base(gold), _in_base(answer)
@@ -147,7 +148,8 @@ class Quantities:
 
     def _same_choice(self, letter: str, answer: str) -> bool:
         if choice := _CHOICE.fullmatch(answer):
-            return choice[1].upper() == letter
+            is_variable = choice[1].islower() and f"${choice[1]}$" in self.question.text
+            return choice[1].upper() == letter and not is_variable
         # `(C) an ellipse`, if those are the words of that choice.
         found = re.fullmatch(rf"\(?{letter}[).] ?([\w ./-]+)", answer)
         label = rf"\b{letter.lower()}[).](?:\W|\\[a-z]+){{0,9}}"
@@ -172,10 +174,17 @@ class Quantities:
             if not spelled[2] or (tens >= 20 and 0 < ones < 10):
                 text = str(tens + ones) + text[spelled.end() :]
                 text = _SPELLED_PART.sub(lambda part: f"{part[1]}/{_PARTS[part[2]]}", text)
+        # The question may itself count in such a word: "How many dozens?", "How many more?"
+        if (counted := _COUNTED_IN.search(text)) and self.question.counts_in(counted[1]):
+            text = text.replace(counted[0], "", 1)
         if scaled := _SCALED.search(text):
-            power = "" if self.question.says(_MILLIONS) else f"E{SCALE_WORDS[scaled[2]]}"
-            text = text.replace(scaled[0], scaled[1] + power)
+            text = text.replace(scaled[0], f"{scaled[1]}E{SCALE_WORDS[scaled[2]]}")
         return text
+
+
+def is_words(gold: str) -> bool:
+    """Compared as text, so that `seat` is not `east`."""
+    return bool(_WORDS.fullmatch(gold)) and not _SPELLED.fullmatch(gold)
 
 
 def _in_base(text: str) -> tuple[str, int]:

@@ -62,6 +62,9 @@ class Question:
     def asks_to_rewrite(self) -> bool:
         return self.says(r"fraction|decimal|mixed number|scientific|simplif|convert|lowest terms")
 
+    def counts_in(self, word: str) -> bool:
+        return self.says(rf"how (?:many|much) {word}|\bin {word}s\b")
+
     def names_base(self, base: int) -> bool:
         names = [str(base), *(word for word, value in NUMBER_WORDS.items() if value == base)]
         by_name = f"|{_BASE_NAMES[base]}" if base in _BASE_NAMES else ""

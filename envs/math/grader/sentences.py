@@ -12,36 +12,52 @@ _NAME = re.compile(
     r"(?:_(?:\w+|\{[\w ,]+\}))?'*(?:\^\{-1\})?(?: ?\([^()=]{1,20}\))?"
 )
 _TOKEN = re.compile(r"[^\s,:]+[,:]?|[,:]")
-_LEAD_WORD = re.compile(r"(?:[A-Za-z]{2,}(?:'s)?|I)[,:]?|[,:]")
-_LINK = re.compile(r"(?:is|are|was|were|be|equals|get)[,:]?|.*:")
+_LEAD_WORD = re.compile(r"(?:[A-Za-z]{2,}(?:'s)?|I|a)[,:]?|[,:]")
+_LINK = re.compile(r"(?:is|are|was|were|be|equals|get|it's|so|thus|therefore|hence)[,:]?|.*:")
+_OPERATION = re.compile(r"(?i)\b(?:(?<!total )of|times|by|from|square|cube|sine|cosine)$")
+_PLAIN_OPENING = re.compile(
+    r"(?i)(?:(?:so|thus|therefore|hence),? )?(?:(?:the \w+(?: \w+)??|it|\w) is:? |answer: ?)"
+)
 _NUMBER = re.compile(r"[0-9]+(?:\.[0-9]+)?")
 _BEFORE_ROUNDED = re.compile(r"(?:approximately|about|roughly) ")
 _FUNCTION_WORDS = re.compile(r"(?:sqrt|cbrt|a(?:rc)?(?:sin|cos|tan)|ln|exp|abs|sec|csc|cot)\b")
 
 
-def stated_answer(text: str, question: Question) -> str | None:
+def stated_answer(text: str, question: Question, *, in_words: bool) -> str | None:
     """What follows the opening words, if none of them doubts, denies or changes it.
 
-    Those words may repeat the question's own numbers: `The sum of 3 and 4 is 7`.
+    They may repeat the question's own numbers: `The sum of 3 and 4 is 7`. Where the answer is
+    itself `in_words`, any of them could be a second guess, so only `The ... is` may open it.
     """
     if " " not in text and ":" not in text:
         return None
+    if in_words:
+        opening = _PLAIN_OPENING.match(text)
+        return text[opening.end() :] if opening and not _is_loaded(opening[0]) else None
     if question.asks_to_round:
         text = _BEFORE_ROUNDED.sub("", text)
-    start, plain = 0, True
-    for token in _TOKEN.finditer(text):
+    start, only_words = 0, True
+    for index, token in enumerate(_TOKEN.finditer(text)):
         word = token[0].rstrip(",:").lower()
-        if LOADED_WORD.fullmatch(word) or _FUNCTION_WORDS.fullmatch(word):
+        reads_the_sum_aloud = not only_words and word in ("plus", "minus")
+        if not reads_the_sum_aloud and (_is_loaded(word) or _FUNCTION_WORDS.fullmatch(word)):
             break
         if not _LEAD_WORD.fullmatch(token[0]):
             if not _repeats(word, question):
                 break
-            plain = False
-        elif token.end() < len(text) and (plain or _LINK.fullmatch(token[0].lower())):
+            only_words = False
+        elif _LINK.fullmatch(token[0].lower()):
             start = token.end()
+        # One word alone may be a product of letters, and "the square of" is an operation.
+        elif only_words and index > 0 and not _OPERATION.search(text, 0, token.end()):
+            start = token.end() if token.end() < len(text) else start
     if start == 0:
         return text if question.asks_to_round else None
     return re.sub(r"^(?:equal to|exactly) ", "", text[start:].strip())
+
+
+def _is_loaded(words: str) -> bool:
+    return any(LOADED_WORD.fullmatch(word) for word in words.lower().split())
 
 
 def _repeats(word: str, question: Question) -> bool:
@@ -53,4 +69,4 @@ def is_name(text: str) -> bool:
     """What may stand before the `=` of an answer: x, a_1, f(x), AB, Area."""
     if not _NAME.fullmatch(text) or _FUNCTION_WORDS.match(text):
         return False
-    return not any(LOADED_WORD.fullmatch(word) for word in text.lower().split())
+    return not _is_loaded(text)

@@ -116,7 +116,8 @@ _LATEX_RULES = _rules(
 )
 _OPERATORS = {"<=": "≤", "=<": "≤", ">=": "≥", "!=": "≠", "==": "=", "+/-": "±", "+-": "±"}
 _RULES = _rules(
-    (r"\^ *(?:°|\{ *° *\})", "°"),
+    (r"\^ *(?:[°o](?![a-z])|\{ *[°o] *\})", "°"),
+    (r"^<([^<>]+,[^<>]+)>$", r"⟨\1⟩"),
     (r"\{([^{}]+)\\over(?![a-z])([^{}]+)\}", r"\\frac{\1}{\2}"),
     (r"\{([^{}]+)\\choose([^{}]+)\}", r"\\binom{\1}{\2}"),
     # A dollar sign with no partner is money; pairs delimit mathematics.
@@ -168,7 +169,9 @@ def _apply(rules: list[_Rule], text: str) -> str:
 def _unwrapped(found: re.Match[str]) -> str:
     """An upright letter after a number is a unit, where an italic one may be a variable."""
     command, content = found[1], found[2]
-    if command == "boxed" or not content.strip()[:1].isalpha():
+    if command in ("boxed", "fbox"):
+        return f" {content} "
+    if not content.strip()[:1].isalpha():
         return content
     if command in ("text", "mbox", "textrm", "mathrm") and found.string[: found.start()].strip():
         content = LETTER_UNITS.get(content.strip(), content)

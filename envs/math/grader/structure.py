@@ -108,7 +108,7 @@ def _split(text: str, splitter: str) -> tuple[list[str], list[str]]:
 
 
 def _branches(text: str) -> list[str]:
-    if ("±" not in text and "∓" not in text) or _inside(text.strip(), "⦃{", "⦄}") or "∈" in text:
+    if ("±" not in text and "∓" not in text) or "⦃" in text or _inside(text.strip(), "{", "}"):
         return [text]
     return [text.translate({ord("±"): plus, ord("∓"): minus}) for plus, minus in ("+-", "-+")]
 
@@ -134,8 +134,6 @@ def _single(text: str, depth: int) -> Answer:
         return Unordered(())
     if builder := _SET_BUILDER.fullmatch(text):
         return outline(builder[1], depth + 1)
-    if text[0] == "<" and text[-1] == ">":
-        text = f"⟨{text[1:-1]}⟩"
     sides, operators = _split(text, "relation")
     if operators:
         relation = Relation(tuple(outline(side, depth + 1) for side in sides), "".join(operators))

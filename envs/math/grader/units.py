@@ -45,7 +45,7 @@ _IDLE = {"old", "long", "tall", "wide", "high", "in", "total", "left", "altogeth
 _COUNTED = {"people", "children", "men", "women", "fish", "sheep", "dice", "teeth", "mice", "way"}
 
 _TAIL_PART = r"(?:[a-zA-Z]+|[°%¢€£¤]|/(?= ?[a-zA-Z])|(?<=[a-zA-Z]) ?\^ ?(?:[23]|\{[23]\}))"
-_TAIL = re.compile(rf"(?:[ .]?{_TAIL_PART}){{1,8}}+")
+_TAIL = re.compile(rf"(?:\.? ?{_TAIL_PART}){{1,8}}+")
 _TAIL_START = re.compile(r"(?<=[^a-zA-Z\\^_/*+(-])(?:[a-zA-Z]|[°%¢€£¤])")
 _WORD = re.compile(r"[a-zA-Z]+|\^\{?[23]\}?|[^ .]")
 _CURRENCY = re.compile(r"([-+]?) ?(?:US)?([¤€£¥₹]|USD) ?")
@@ -144,4 +144,8 @@ def _name_of(
         return None
     in_question = lower in vocabulary.nouns or f"{lower}s" in vocabulary.nouns
     plural = len(word) > 3 and word.endswith("s") and lower != "quarters"
-    return lower.removesuffix("s") if in_question or plural or lower in _COUNTED else None
+    return (
+        lower.removesuffix("s")
+        if follows_unit or in_question or plural or lower in _COUNTED
+        else None
+    )
