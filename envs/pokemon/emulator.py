@@ -56,9 +56,13 @@ class Emulator:
         if frames:
             self._pyboy.tick(frames, draw, False)
 
-    def picture(self) -> Image.Image:
-        """A copy of the screen, in its four greys."""
-        return Image.fromarray(self._pyboy.screen.ndarray[:, :, 0].copy())
+    def png(self, scale: int = 1) -> bytes:
+        """The screen, in its four greys."""
+        picture = Image.fromarray(self._pyboy.screen.ndarray[:, :, 0].copy())
+        picture = picture.resize((WIDTH * scale, HEIGHT * scale), Image.Resampling.NEAREST)
+        file = io.BytesIO()
+        picture.save(file, "PNG", compress_level=3)  # the default takes three times as long
+        return file.getvalue()
 
     def save(self) -> bytes:
         state = io.BytesIO()

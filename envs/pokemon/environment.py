@@ -1,19 +1,16 @@
 """The rules of an episode: presses go in, and milestones are paid after each one."""
 
 import copy
-import io
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
-from PIL import Image
-
 from envs.pokemon import ram as at
 from envs.pokemon.baseline import next_presses
-from envs.pokemon.emulator import BUTTONS, HEIGHT, WIDTH, Emulator
+from envs.pokemon.emulator import BUTTONS, WIDTH, Emulator
 from envs.pokemon.game import Game, idle_frames
-from envs.pokemon.milestones import BY_NAME, MILESTONES, Milestone, Progress
+from envs.pokemon.milestones import BY_NAME, Milestone, Progress
 from envs.pokemon.observation import (
     position_label,
     presses_text,
@@ -172,10 +169,7 @@ class PokemonRed(Environment):
 
     def render(self, size: int | None) -> Frame:
         scale = min(max(round(size / WIDTH), 1), MAX_SCALE) if size else self.options.image_scale
-        picture = self._emulator.picture()
-        png = io.BytesIO()
-        picture.resize((WIDTH * scale, HEIGHT * scale), Image.Resampling.NEAREST).save(png, "PNG")
-        return Frame(png.getvalue())
+        return Frame(self._emulator.png(scale))
 
     def task(self) -> Task:
         return self._task
@@ -223,11 +217,6 @@ class PokemonRed(Environment):
 
     @classmethod
     def describe(cls) -> JsonObject:
-        criteria = [
-            {"id": milestone.name, "description": milestone.description, "weight": milestone.reward}
-            for milestone in MILESTONES
-            if milestone.group == "opening"
-        ]
         return {
             "task": {"id": "pokemon_red", "name": "Pokémon Red"},
             "dataset": {
@@ -236,9 +225,12 @@ class PokemonRed(Environment):
                 "start_states": cls._game.start_names,
             },
             "action_space": {"buttons": list(BUTTONS)},
-            "observation": {"summary": "The game's state, the words on its screen, and a picture."},
+            "observation": {
+                "summary": "The game's state, the words on its screen, and a picture.",
+                "keys": ["position", "mode", "party_pokemon", "enemy", "bag", "screen_text"],
+            },
             "limits": {"max_presses": MAX_PRESSES, "max_frames": MAX_FRAMES},
-            "task_metadata": {"game": cls._game.title, "milestones": criteria},
+            "task_metadata": {"game": cls._game.title},
         }
 
     @classmethod

@@ -5,7 +5,7 @@ import io
 import pickle
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from pyboy import PyBoy
 
@@ -34,7 +34,9 @@ def bare(tiny_rom):
 PRESSES = st.lists(st.tuples(st.sampled_from(BUTTONS), st.integers(1, 30)), min_size=1, max_size=5)
 
 
-@settings(max_examples=12, deadline=None, suppress_health_check=[HealthCheck.too_slow])
+@settings(
+    max_examples=12,
+)
 @given(seed=st.integers(0, 256), presses=PRESSES)
 async def test_an_episode_is_what_bare_pyboy_does_frame_by_frame(app, bare, seed, presses):
     pyboy, boot_state = bare
@@ -67,7 +69,7 @@ def test_a_new_emulator_draws_what_a_used_one_does(tiny_rom, bare):
     def next_picture(emulator):
         emulator.load(state)
         emulator.run(1)
-        return emulator.picture().tobytes()
+        return emulator.png()
 
     used = Emulator(rom)
     next_picture(used)

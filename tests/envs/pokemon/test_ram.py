@@ -85,7 +85,7 @@ def test_names():
     )
 
 
-@settings(max_examples=50, deadline=None)
+@settings(max_examples=50)
 @given(st.randoms(use_true_random=True))
 def test_any_ram_can_be_read(random):
     state = read_state(random.randbytes(1 << 16))
@@ -130,7 +130,7 @@ SAMPLES = st.fixed_dictionaries(
 )
 
 
-@settings(max_examples=100, deadline=None)
+@settings(max_examples=100)
 @given(st.lists(SAMPLES, max_size=12), st.booleans(), st.booleans())
 def test_nothing_is_paid_twice(samples, optional, long_game):
     progress = Progress.starting_from(ram_with(BEDROOM), optional=optional, long_game=long_game)

@@ -164,7 +164,8 @@ def _rules():
         *rules,
         Rule("DOWN", {0xCFCB: 1, MAP: 38}, {MAP: 37}),
         Rule("DOWN", {0xCFCB: 1}, {MAP: 38}),
-        Rule("SELECT", {0xCFCB: 1}, {TIMER: SLOW_DOOR_FRAMES}),
+        # The search for a rule begins at the very end of a frame, so its writes land in the next.
+        Rule("SELECT", {0xCFCB: 1}, {TIMER: SLOW_DOOR_FRAMES - 1}),
         Rule(None, {0xCFCB: 1}, {MAP: 39}),
         Rule("START", {STAGE: in_battle}, STORY[7] | {0xCF0B: 1, STAGE: after_battle}),
         Rule("A", {STAGE: after_battle + 1}, {0xD356: 0xFF}),
