@@ -64,16 +64,10 @@ class Circuit:
     """Vectors that reach what random ones would miss. In them, `reset: 1` means active."""
 
     def prompt(self) -> str:
-        ports = ",\n".join(self._port_lines("output"))
-        return (
-            f"Write the Verilog module {TOP}, with these ports. An output may be declared as a "
-            f"wire, reg or logic.\n\nmodule {TOP} (\n{ports}\n);\n\n{self.specification}\n"
-        )
+        return f"Implement this module.\n\n{self._header(TOP)}\n\n{self.specification}\n"
 
     def reference(self) -> str:
-        ports = ",\n".join(self._port_lines("output logic"))
-        body = textwrap.indent(self.body, "  ")
-        return f"module {REFERENCE} (\n{ports}\n);\n{body}\nendmodule\n"
+        return f"{self._header(REFERENCE)}\n{textwrap.indent(self.body, '  ')}\nendmodule\n"
 
     def test(self, rng: random.Random) -> str:
         """A testbench in VerilogEval's form, which applies a vector at every clock edge."""
@@ -106,10 +100,11 @@ class Circuit:
     def _driven(self) -> dict[str, int]:
         return {**({self.reset.name: 1} if self.reset else {}), **self.inputs}
 
-    def _port_lines(self, output: str) -> list[str]:
+    def _header(self, module: str) -> str:
         inputs = ({"clk": 1} if self.reset else {}) | self._driven()
-        lines = [f"  input {_range(bits)}{name}" for name, bits in inputs.items()]
-        return lines + [f"  {output} {_range(bits)}{name}" for name, bits in self.outputs.items()]
+        ports = [f"  input {_range(bits)}{name}" for name, bits in inputs.items()]
+        ports += [f"  output logic {_range(bits)}{name}" for name, bits in self.outputs.items()]
+        return f"module {module} (\n" + ",\n".join(ports) + "\n);"
 
     def _random(self, rng: random.Random) -> dict[str, int]:
         return {name: value_of(rng, bits) for name, bits in self.inputs.items()}

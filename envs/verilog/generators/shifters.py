@@ -31,7 +31,7 @@ def draw(rng: random.Random, level: int) -> Circuit:
 
     initial = f"{width}'h{start:x}"
     text = (
-        f"q is a {width}-bit shift register. Left means towards its highest bit. {text}\n\n"
+        f"q is a shift register of {width} bits. Left means towards its highest bit. {text}\n\n"
         + reset.sentence(f"sets q to {initial}")
     )
     return Circuit(

@@ -35,7 +35,7 @@ def _column(rng: random.Random, inputs: int, *, dont_cares: bool) -> str:
 
 def _as_table(rng: random.Random, names: str, columns: dict[str, str]) -> str:
     rows = [
-        (*list(f"{row:0{len(names)}b}"), *(column[row] for column in columns.values()))
+        list(f"{row:0{len(names)}b}") + [column[row] for column in columns.values()]
         for row in range(2 ** len(names))
     ]
     if len(names) > 3 and rng.random() < 0.3:

@@ -1,0 +1,81 @@
+"""VerilogEval v2 and the labelled cases. These need TASKAPPS_TEST_DATA."""
+
+import asyncio
+
+import pytest
+
+from envs.verilog.dataset import load_dataset
+from envs.verilog.source import as_design
+from tests.envs.verilog.playing import submit
+from tests.envs.verilog.problems import read_jsonl
+from tests.envs.verilog.upstream import (
+    mutants,
+    upstream_passes,
+    with_blocking_assignments,
+    with_constant_outputs,
+)
+
+SAMPLE = [*range(3, 140, 17), 52, 98, 150]
+EVERY = pytest.param(
+    range(156), id="all", marks=[pytest.mark.exhaustive, pytest.mark.timeout(1800)]
+)
+
+
+@pytest.fixture
+def problems(verilog_eval):
+    return load_dataset(str(verilog_eval))["val"]
+
+
+def test_each_repair_touches_only_its_own_problems(problems):
+    touched = {}
+    for problem in problems:
+        for repair in problem.metadata["repairs"]:
+            touched.setdefault(repair, []).append(int(problem.id[4:7]))
+    assert touched == {
+        "drop_dumps": list(range(1, 157)),
+        "match_port_names": [99],
+        "mend_prompt": [99],
+        "drop_enum_casts": [151, 156],
+        "define_first_input": [53],
+    }
+
+
+async def test_the_labelled_cases(
+    verilog_eval, shared_data, icarus, short_limit, monkeypatch, tmp_path
+):
+    monkeypatch.chdir(tmp_path)
+    cases = read_jsonl(shared_data / "verilog-cases.jsonl")
+    turns = await asyncio.gather(*(submit(c["source"], problem_id=c["problem_id"]) for c in cases))
+    verdicts = ["pass" if turn.reward == 1 else "fail" for turn in turns]
+    assert len(cases) == 66
+    assert [c["name"] for c, got in zip(cases, verdicts, strict=True) if got != c["expect"]] == []
+    assert not list(tmp_path.rglob("marker.txt"))
+
+
+@pytest.mark.parametrize("seeds", [pytest.param([0, 1, 2, 52], id="sample"), EVERY])
+async def test_constant_outputs_pass_only_where_they_are_right(seeds, problems):
+    passed = []
+    for seed in seeds:
+        designs = (with_constant_outputs(as_design(problems[seed].reference), bit) for bit in "01")
+        turns = await asyncio.gather(*(submit(design, seed) for design in designs))
+        assert all("samples" in turn.text for turn in turns), turns[0].text
+        passed += [seed] * any(turn.reward for turn in turns)
+    assert passed == [0, 1, 2]
+
+
+@pytest.mark.parametrize("seeds", [pytest.param(SAMPLE, id="sample"), EVERY])
+async def test_verdicts_agree_with_the_upstream_testbenches(seeds, problems, icarus):
+    verdicts, disagreements = [], []
+    for seed in seeds:
+        problem = problems[seed]
+        design = as_design(problem.reference)
+        for variant in [*mutants(design, 3), *with_blocking_assignments(design)]:
+            ours, theirs = await asyncio.gather(
+                submit(variant, seed), asyncio.to_thread(upstream_passes, problem, variant)
+            )
+            verdicts.append(theirs)
+            if bool(ours.reward) != theirs:
+                disagreements.append((problem.id, ours.text, variant))
+    print(f"{len(verdicts)} variants, of which {sum(verdicts)} pass")
+    assert disagreements == []
+    assert set(verdicts) == {True, False}
