@@ -8,7 +8,7 @@ from fastapi import FastAPI
 
 from server import startup
 from server.keys import ApiKeys
-from server.routes import about, episodes, rollouts
+from server.routes import about, episodes, proxy, rollouts, viewer
 from server.routes.errors import install_error_handlers
 from server.routes.gate import Gate
 from server.routes.openapi import document
@@ -40,8 +40,9 @@ def create_app(settings: Settings | None = None, registry: Registry | None = Non
         lifespan=lifespan,
     )
     for prefix in ("", APP_PREFIX):
-        for routes in (rollouts, episodes, about):
+        for routes in (rollouts, episodes, proxy, about):
             routes.add_routes(app, prefix)
+    viewer.add_routes(app)
     install_error_handlers(app)
     app.add_middleware(Gate)
     document(app)

@@ -1,6 +1,5 @@
 """The server's settings: each field is the variable `TASKAPPS_<FIELD>`."""
 
-import codecs
 import io
 import os
 from collections.abc import Mapping, Sequence
@@ -19,6 +18,7 @@ from pydantic import (
     ValidationError,
 )
 
+from taskapps.documents import read_text
 from taskapps.errors import BadData
 
 PREFIX = "TASKAPPS_"
@@ -87,16 +87,9 @@ def load_env_files(paths: Sequence[Path] = ()) -> None:
 
 
 def _read_env_file(path: Path) -> dict[str, str]:
-    content = path.read_bytes()
-    # PowerShell's `>` writes UTF-16.
-    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = content.decode("utf-16" if is_utf16 else "utf-8-sig")
-    except UnicodeDecodeError:
-        raise BadData(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     values: dict[str, str] = {}
-    for line in parse_stream(io.StringIO(text, newline=None)):
-        if line.error or (line.key and line.value is None) or "\0" in line.original.string:
+    for line in parse_stream(io.StringIO(read_text(path))):
+        if line.error or (line.key and line.value is None):
             blank_lines = line.original.string.removesuffix(line.original.string.lstrip())
             number = line.original.line + blank_lines.count("\n")
             raise BadData(f"{path}, line {number}: expected NAME=value.")

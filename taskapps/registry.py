@@ -1,6 +1,5 @@
 """Which apps exist: `register_task_app`, and discovery by entry point and by file."""
 
-import difflib
 import hashlib
 import importlib
 import importlib.util
@@ -14,6 +13,7 @@ from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 
 from taskapps.apps import TaskApp
+from taskapps.documents import did_you_mean
 from taskapps.environment import Environment
 from taskapps.errors import BadData, NotFound, Unavailable
 
@@ -85,8 +85,7 @@ class Registry:
 
 def _refuse_unknown(name: str, apps: Sequence[TaskApp]) -> TaskApp:
     names = [app.name for app in apps]
-    nearest = difflib.get_close_matches(name[:64].lower(), names, n=1)
-    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    hint = did_you_mean(name, names)
     message = f"There is no app {name[:64]!r}.{hint} The apps: {', '.join(names) or 'none'}."
     raise NotFound(message, code="unknown_app")
 

@@ -80,6 +80,21 @@ class TraceStore:
         async with self.connect() as connection:
             return [EPISODES.record(row) for row in (await connection.execute(query)).mappings()]
 
+    async def scan(
+        self, *conditions: ColumnElement[bool], batch: int = 200
+    ) -> AsyncIterator[list[EpisodeRecord]]:
+        """All episodes that meet the conditions, oldest first, in flat memory and linear time."""
+        after = 0
+        while True:
+            query = select(episodes).where(episodes.c.serial > after, *conditions)
+            async with self.connect() as connection:
+                found = await connection.execute(query.order_by(episodes.c.serial).limit(batch))
+                rows = found.mappings().all()
+            if not rows:
+                return
+            after = rows[-1]["serial"]
+            yield [EPISODES.record(row) for row in rows]
+
     async def load(self, episode_id: str, *, with_frames: bool = True) -> Trace | None:
         records = await self.find(episodes.c.id == episode_id)
         return (await self.load_all(records, with_frames=with_frames))[0] if records else None
