@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import Annotated, Any
+from urllib.parse import urlsplit
 
 from pydantic import AliasChoices, Field
 
@@ -32,6 +33,7 @@ REWARDS = {"compiled": 0.01, "simulation_passed": 0.1, "solved": 1.0}
 STARTER = "// Write the module TopModule here.\n"
 _HIDDEN_FILES = ("TopModule_tb.v", "RefModule.v")
 """Models trained on synth-ai name these. They stand for the hidden testbench."""
+_PROVIDERS = {"api.openai.com": "openai", "api.groq.com": "groq"}
 
 PathArgument = Annotated[str, Field(validation_alias=AliasChoices("path", "file_path", "file"))]
 ContentArgument = Annotated[str, Field(validation_alias=AliasChoices("content", "contents"))]
@@ -185,10 +187,20 @@ class VerilogEnvironment(Environment):
 
     def extend_reply(self, reply: JsonObject, exchanges: Sequence[JsonObject | None]) -> None:
         trajectory = reply["trajectories"][0]
-        done = self._state.submitted
         names = {"task_id": self._problem.id, "task_split": self._split}
-        trajectory["final"] |= {"done": done, "truncated": not done, "info": dict(names)}
-        reply["pipeline_metadata"] |= names | {"env_name": "verilog", "reward_score": self._total()}
+        trajectory["final"]["info"] = {**names, "task_completed": "solved" in self._state.earned}
+        url, last = trajectory["inference_url"], exchanges[-1]
+        reply["pipeline_metadata"] |= {
+            **names,
+            "env_name": "verilog",
+            "policy_id": trajectory["policy_id"],
+            "reward_score": self._total(),
+            "inference": {
+                "provider": _PROVIDERS.get(urlsplit(url).hostname or ""),
+                "model": last["request"].get("model") if last else None,
+                "url": url,
+            },
+        }
 
     @classmethod
     def describe(cls) -> JsonObject:
@@ -196,6 +208,7 @@ class VerilogEnvironment(Environment):
         return {
             "task": {"id": catalog.ID, "name": "Verilog from a specification"},
             "dataset": catalog.describe_dataset(),
+            "observation": {"keys": ["instructions", "files", "feedback", "task_completed"]},
             "capabilities": {
                 "simulator": "Icarus Verilog",
                 "simulator_version": icarus.version,

@@ -31,6 +31,11 @@ RECORD_BYTES = 128 * 2**20
 PRINTED_BYTES = 32 * 2**20
 OWN_OUTPUT_BYTES = 2**20
 _HANG_HINT = "Look for a loop with no delay, or logic that feeds back on itself."
+# It has a macro and draws a warning, so that those parts of the compiler are tried too.
+_CHECK = """`define N 6
+module inner(input [7:0] n); initial #1 $display("%0d", n * 7); endmodule
+module check; wire [3:0] n = `N; inner wider(n); endmodule
+"""
 
 Value = TypeVar("Value")
 
@@ -216,7 +221,7 @@ def _confirmed(attempt: Callable[[], Value], stop: threading.Event) -> Value:
 
 def check_simulator(stop: threading.Event) -> None:
     """Raise Unavailable unless a trivial program builds and runs."""
-    files = {"check.v": '`define N 6\nmodule check; initial $display("%0d", `N * 7); endmodule'}
+    files = {"check.v": _CHECK}
     with Icarus.current().scratch(files, stop) as folder:
         try:
             build.check_includes(folder, files, list(files))

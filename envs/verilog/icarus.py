@@ -84,6 +84,8 @@ class Scratch:
             *("--unshare-all", "--as-pid-1", "--die-with-parent", "--cap-drop", "ALL"),
             *_read_only_mounts(self.icarus.iverilog),
             *("--dev-bind", "/dev/null", "/dev/null"),
+            # Without /proc the loader cannot find a conda build's own libraries, and takes others.
+            *("--proc", "/proc", "--remount-ro", "/proc"),
             *("--bind" if writable else "--ro-bind", str(self.root), "/job"),
             *("--remount-ro", "/", "--chdir", f"/job/{SOURCES}"),
         ]

@@ -61,7 +61,7 @@ def _as_map(rng: random.Random, names: str, columns: dict[str, str]) -> str:
 def _as_terms(rng: random.Random, names: str, columns: dict[str, str]) -> str:
     lines = [f"Read {{{', '.join(names)}}} as a binary number n, with a as its highest bit."]
     for name, column in columns.items():
-        listed, other = rng.choice(["10", "01"])
+        listed, other = rng.choice([("1", "0"), ("0", "1")])
         free = f" It may be either when n is one of {_rows(column, 'x')}." * ("x" in column)
         lines.append(
             f"{name} is {listed} when n is one of {_rows(column, listed)}.{free} "
