@@ -89,7 +89,10 @@ def run(
             ending = _watch(process.pid, streams, limits, stop)
         finally:
             status, cpu_s = _reap(process, streams)
-    if ending is Ending.EXITED and status and cpu_s >= 0.9 * limits.cpu_s:
+    # Neither sign is enough: iverilog may hide the signal or count 152 errors, and on a busy
+    # machine the kernel stops a process somewhat before its usage shows the limit.
+    share = 0.25 if status == 128 + signal.SIGXCPU else 0.9
+    if ending is Ending.EXITED and status and cpu_s >= share * limits.cpu_s:
         ending = Ending.OUT_OF_TIME
     return Finished(ending, status, cpu_s, messages.decode(errors="replace"))
 
