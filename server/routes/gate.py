@@ -5,10 +5,11 @@ import re
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from server.routes.errors import error_response
+from server.viewer import passes
 from taskapps.errors import TaskAppError
 
 # Everything else needs the key, so a new route is closed until it is listed here.
-_OPEN_PATHS = re.compile(r"/|/docs|/redoc|/openapi\.json|/apps/[^/]+/?")
+_OPEN_PATHS = re.compile(r"/|/docs|/redoc|/openapi\.json|/apps/[^/]+/?|/ui/?|/ui/static/[^/]+")
 
 
 class Gate:
@@ -30,9 +31,17 @@ class Gate:
 def _check_key(scope: Scope) -> None:
     if scope["app"].state.keys.admit(scope["headers"]):
         return
-    if not _OPEN_PATHS.fullmatch(scope["path"].removeprefix(scope.get("root_path", "")) or "/"):
+    path = scope["path"].removeprefix(scope.get("root_path", "")) or "/"
+    if not _OPEN_PATHS.fullmatch(path) and not _has_viewer_pass(scope, path):
         message = "Send the server's ENVIRONMENT_API_KEY as X-API-Key or as a bearer token."
         raise TaskAppError(message, code="unauthorised", status=401)
+
+
+def _has_viewer_pass(scope: Scope, path: str) -> bool:
+    if scope.get("method") != "GET" or not path.startswith("/ui/api/"):
+        return False
+    shown = next((value for name, value in scope["headers"] if name == passes.HEADER), b"")
+    return passes.is_valid(passes.secret_of(scope["app"].state), shown)
 
 
 async def _read_body(scope: Scope, receive: Receive) -> Receive:

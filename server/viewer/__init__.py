@@ -1,0 +1,1 @@
+"""The viewer: pages with no build step, and the read-only queries behind them."""

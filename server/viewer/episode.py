@@ -1,0 +1,96 @@
+"""One episode for the viewer: its outline, and its turns a page at a time."""
+
+import json
+from collections import defaultdict
+from dataclasses import asdict
+from typing import Any
+
+from sqlalchemy import Table, or_, select
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from server.traces.rows import EPISODES
+from server.traces.schema import chat_messages, episodes, model_calls, scores, turns
+from taskapps.errors import NotFound
+from taskapps.jsontext import JsonObject
+
+TURNS_PER_PAGE = 50
+MAX_JUDGE_MESSAGES = 200
+MAX_TEXT = 100_000
+
+_CALL_FIELDS = (
+    *("purpose", "thread", "turn", "model", "reply", "input_tokens", "output_tokens"),
+    *("attempts", "latency_ms", "sent", "adjustments", "response", "error"),
+)
+
+
+async def outline(connection: AsyncConnection, episode_id: str) -> JsonObject:
+    found = await connection.execute(select(episodes).where(episodes.c.id == episode_id))
+    if (row := found.mappings().first()) is None:
+        raise NotFound("There is no such episode. It may have been pruned.", code="unknown_episode")
+    marks = ("number", "reward", "invalid", "frame", "unlocked")
+    every_score = await _rows(connection, scores, episode_id)
+    latest = {score["name"]: score for score in every_score}
+    return {
+        "episode": _clipped(asdict(EPISODES.record(row))),
+        "timeline": await _rows(connection, turns, episode_id, fields=marks),
+        "scores": [score | {"latest": latest[score["name"]] is score} for score in every_score],
+        "turns_per_page": TURNS_PER_PAGE,
+    }
+
+
+async def turn_page(connection: AsyncConnection, episode_id: str, page: int) -> list[JsonObject]:
+    """Each turn with what was said in it. One that a failure cut short has only that."""
+    span = (page * TURNS_PER_PAGE, (page + 1) * TURNS_PER_PAGE - 1)
+    by_number: dict[int, JsonObject] = defaultdict(lambda: {"messages": [], "model_calls": []})
+    for turn in await _rows(connection, turns, episode_id, turns.c.number.between(*span)):
+        by_number[turn["number"]] |= turn
+    said = chat_messages.c
+    by_players = or_(said.thread == "", said.thread.not_in(_judge_threads(episode_id)))
+    for message in await _rows(
+        connection, chat_messages, episode_id, said.turn.between(*span), by_players
+    ):
+        by_number[message["turn"]]["messages"].append(message)
+    asked = (model_calls.c.turn.between(*span), model_calls.c.purpose != "judge")
+    for call in await _rows(connection, model_calls, episode_id, *asked, fields=_CALL_FIELDS):
+        by_number[call["turn"]]["model_calls"].append(call)
+    return [by_number[number] | {"number": number} for number in sorted(by_number)]
+
+
+async def judge_messages(connection: AsyncConnection, episode_id: str) -> list[JsonObject]:
+    by_judges = chat_messages.c.thread.in_(_judge_threads(episode_id))
+    return await _rows(connection, chat_messages, episode_id, by_judges, limit=MAX_JUDGE_MESSAGES)
+
+
+def _judge_threads(episode_id: str) -> Any:
+    call = model_calls.c
+    return select(call.thread).where(call.episode_id == episode_id, call.purpose == "judge")
+
+
+async def _rows(
+    connection: AsyncConnection,
+    table: Table,
+    episode_id: str,
+    *conditions: Any,
+    fields: tuple[str, ...] = (),
+    limit: int | None = None,
+) -> list[JsonObject]:
+    columns = [table.c[name] for name in fields] or list(table.c)[2:]  # past the two keys
+    query = select(*columns).where(table.c.episode_id == episode_id, *conditions)
+    found = await connection.execute(query.order_by(table.c.serial).limit(limit))
+    names = [each.name for each in columns]
+    rows = [dict(zip(names, row, strict=True)) for row in found]
+    for name in (each.name for each in columns if each.info.get("json")):
+        for row in rows:
+            if (text := row[name]) is not None:
+                value = json.loads(text)
+                row[name] = _clipped(value) if len(text) > MAX_TEXT else value
+    return rows
+
+
+def _clipped(value: Any) -> Any:
+    """A browser stalls on megabytes in one string."""
+    if isinstance(value, str) and len(value) > MAX_TEXT:
+        return f"{value[:MAX_TEXT]}… [{len(value) - MAX_TEXT:,} more characters]"
+    if isinstance(value, dict):
+        return {name: _clipped(item) for name, item in value.items()}
+    return [_clipped(item) for item in value] if isinstance(value, list) else value

@@ -1,0 +1,30 @@
+"""A pass lets a browser read the viewer's data for a while, so that it need not keep the key."""
+
+import hmac
+import time
+from typing import Any
+
+HEADER = b"x-viewer-pass"
+LIFETIME_S = 7 * 24 * 3600
+
+
+def issue(secret: str, lifetime_s: float = LIFETIME_S) -> str:
+    """Signed, not stored, so that every worker and replica takes it."""
+    expiry = str(int(time.time() + lifetime_s))
+    return f"{expiry}.{_signature(secret, expiry.encode())}"
+
+
+def is_valid(secret: str, candidate: bytes) -> bool:
+    expiry, _, signature = candidate.partition(b".")
+    is_ours = hmac.compare_digest(signature, _signature(secret, expiry).encode())
+    return is_ours and time.time() < int(expiry)
+
+
+def secret_of(state: Any) -> str:
+    """A server signs with its key. A lone viewer has a secret that ends with its process."""
+    secret: str = getattr(state, "pass_secret", None) or state.keys.main
+    return secret
+
+
+def _signature(secret: str, expiry: bytes) -> str:
+    return hmac.digest(secret.encode(), b"viewer until " + expiry, "sha256")[:16].hex()
