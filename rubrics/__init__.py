@@ -1,1 +1,23 @@
-"""Weighted criteria and the LLM judge."""
+"""Weighted criteria, each scored by a Python function or by an LLM judge."""
+
+from rubrics.judge import CriterionFault, Judge, Review
+from rubrics.loading import load_rubric, load_rubrics
+from rubrics.model import BadRubric, Criterion, Rubric, RubricBundle, blend_rubrics
+from rubrics.scoring import score_events_against_rubric, score_outcome_against_rubric
+from rubrics.verdict import BadVerdict
+
+__all__ = [
+    "BadRubric",
+    "BadVerdict",
+    "Criterion",
+    "CriterionFault",
+    "Judge",
+    "Review",
+    "Rubric",
+    "RubricBundle",
+    "blend_rubrics",
+    "load_rubric",
+    "load_rubrics",
+    "score_events_against_rubric",
+    "score_outcome_against_rubric",
+]

@@ -2,16 +2,17 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import ConfigDict, Field
 
+from taskapps.bodies import Count, ReplyBody, RequestBody
+from taskapps.bodies import Label as Label
 from taskapps.jsontext import JsonObject
+from taskapps.judge_config import JudgeConfig, RubricConfig
 
 MAX_OPS = 100_000
 MAX_CALLS_PER_STEP = 256
 
-Label = Annotated[str, Field(max_length=512, pattern=r"^[^\x00-\x1f\x7f]*$")]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
-Count = Annotated[int, Field(ge=1, le=10**9)]
 StopReason = Literal[
     "terminated",  # the task ended
     "truncated",  # a limit of the environment
@@ -24,21 +25,6 @@ StopReason = Literal[
     "cancelled",  # the caller went away
     "error",
 ]
-
-
-class RequestBody(BaseModel):
-    model_config = ConfigDict(allow_inf_nan=False, use_attribute_docstrings=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _null_means_default(cls, data: Any) -> Any:
-        if isinstance(data, dict):
-            return {key: value for key, value in data.items() if value is not None}
-        return data
-
-
-class ReplyBody(BaseModel):
-    model_config = ConfigDict(extra="allow", use_attribute_docstrings=True)
 
 
 class Presentation(RequestBody):
@@ -129,7 +115,7 @@ class RolloutRequest(RequestBody):
     """Names the trace. A repeat is stored as a separate attempt."""
     env: RolloutEnvSpec
     policy: RolloutPolicySpec = Field(default_factory=RolloutPolicySpec)
-    ops: Annotated[list[str | JsonObject], Field(max_length=MAX_OPS)] = []
+    ops: list[str | JsonObject] = Field(default_factory=list, max_length=MAX_OPS)
     """`agent` asks the model for a turn, `env` is only counted, and an action is played as given.
     With none, the model plays to the end."""
     record: RolloutRecordConfig = Field(default_factory=RolloutRecordConfig)
@@ -141,6 +127,10 @@ class RolloutRequest(RequestBody):
     training_session_id: Label | None = None
     """Groups the episodes of one training or evaluation run."""
     synth_base_url: Label | None = None
+    rubric: RubricConfig | None = None
+    """Switches judging on, and weighs the parts of the reward."""
+    judge: JudgeConfig | None = None
+    """The judge's model, and what it scores."""
 
 
 class RolloutStep(ReplyBody):
@@ -185,7 +175,7 @@ class RolloutMetrics(ReplyBody):
     outcome_score: float
     events_score: float | None
     details: JsonObject
-    """The app's own, with `stop_reason`, `invalid_calls`, `achievements` and `usage`."""
+    """The app's own, with `stop_reason`, `invalid_calls`, `achievements`, `usage`, `judge`."""
 
 
 class RolloutResponse(ReplyBody):

@@ -49,6 +49,8 @@ class Environment:
     sampling: ClassVar[Sampling] = Sampling()
     auto_vision: ClassVar[bool] = False
     """Show frames to known vision models unless the request says otherwise."""
+    rubrics: ClassVar[object] = None
+    """A `rubrics.RubricBundle`: shown by `/info`, and scored when a rollout asks for it."""
 
     # Playing
 

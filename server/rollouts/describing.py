@@ -2,6 +2,7 @@
 
 import asyncio
 
+from server.judging.about import rubric_summary, rubrics_info
 from server.service import Service
 from taskapps.apps import LoadedApp, TaskApp
 from taskapps.execution import guarded
@@ -17,7 +18,7 @@ def base_task_info(service: Service, app: TaskApp, loaded: LoadedApp) -> JsonObj
         "dataset": {**named, "splits": ["train"], "default_split": "train"},
         "action_space": {"type": "tool_call", "tools": tools},
         "observation": {"summary": app.summary, "keys": ["text"]},
-        "rubric": {"version": "1", "criteria_count": 0, "source": "inline"},
+        "rubric": rubric_summary(environment),
         "inference": {
             "model": None,
             "inference_url": None,
@@ -54,7 +55,7 @@ async def app_info(service: Service, app: TaskApp) -> JsonObject:
     return {
         "service": {"task": base["task"], "version": base["task"]["version"], "app": app.name},
         "dataset": base["dataset"],
-        "rubrics": None,
+        "rubrics": rubrics_info(loaded.environment),
         "inference": base["inference"],
         "limits": base["limits"] | server_limits,
         "capabilities": base["capabilities"],

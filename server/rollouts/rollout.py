@@ -6,6 +6,8 @@ from contextlib import suppress
 
 from server.inference.completions import ContextFull, OutOfTime
 from server.inference.recording import note_reply
+from server.judging.judgement import judge_rollout
+from server.judging.plan import plan_rollout
 from server.rollouts.actions import PlannedTurn, plan_turns, plays_freely, read_ops
 from server.rollouts.host import new_record
 from server.rollouts.policy import Policy, Target, find_target
@@ -64,6 +66,7 @@ class _Rollout:
         self._target: Target = find_target(request, service.vendors, own_host, needs_model)
         endpoint = self._target.endpoint
         self._policy = Policy(service.inference, endpoint, request, app) if endpoint else None
+        self._judging = plan_rollout(request, app.environment, service.vendors, own_host)
 
     def label(self, record: EpisodeRecord) -> None:
         request = self._request
@@ -83,7 +86,12 @@ class _Rollout:
         progress.parameters = self._policy.parameters if self._policy else None
         try:
             session.finish(await self._play_turns(session, progress))
+            judgement = self._judging and await judge_rollout(
+                self._judging, self._service.inference, session.trace, progress.first_turn
+            )
             reply = build_reply(self._request, session, self._target, progress)
+            if judgement:
+                judgement.add_to_reply(reply)
         except (Exception, asyncio.CancelledError) as error:
             mark_unscored(session.record, error)
             with suppress(TaskAppError):  # the first failure is the one to report

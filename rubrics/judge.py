@@ -1,0 +1,169 @@
+"""Scoring an episode: functions for the criteria that have one, a model for the rest."""
+
+import asyncio
+import inspect
+from collections.abc import Callable, Coroutine, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from rubrics.model import BadRubric, Criterion, Rubric
+from rubrics.quoting import quote_episode, quote_turn
+from rubrics.scoring import score_outcome_against_rubric
+from rubrics.verdict import MAX_REASON_CHARS, BadVerdict, Mark, Question
+from taskapps.chat import ChatModel
+from taskapps.errors import TaskAppError
+from taskapps.jsontext import JsonObject
+from taskapps.transcript import Transcript, TranscriptTurn
+
+FUNCTIONS_TIMEOUT_S = 300
+
+Result = TypeVar("Result")
+
+
+class CriterionFault(TaskAppError):
+    """A criterion's function raised, hung or gave no valid score."""
+
+    code = "rubric_error"
+
+
+@dataclass(frozen=True, slots=True)
+class Review:
+    total: float | None
+    """None under `custom` aggregation."""
+    criteria: dict[str, JsonObject]
+    """`{score, reason, weight, required}` by id."""
+    summary: str
+
+
+class Judge:
+    """Gives whole reviews or raises a TaskAppError: it never makes up a score."""
+
+    def __init__(
+        self,
+        model: ChatModel | None = None,
+        *,
+        slots: asyncio.Semaphore | None = None,
+        max_chars: int = 60_000,
+    ) -> None:
+        """`slots` bounds the calls at one time, and may be shared. By default there are 8."""
+        self._model = model
+        self._slots = slots or asyncio.Semaphore(8)
+        self._max_chars = max_chars
+
+    async def review_outcome(self, rubric: Rubric, episode: Transcript) -> Review:
+        (marks,) = await _run_functions(rubric, [(episode,)])
+        return await self._review(rubric, marks, episode, None)
+
+    async def review_events(
+        self, rubric: Rubric, episode: Transcript, first_turn: int = 1
+    ) -> list[Review]:
+        turns = episode.turns[first_turn - 1 :]
+        marked = await _run_functions(rubric, [(episode, turn) for turn in turns])
+        return await all_or_none(
+            self._review(rubric, marks, episode, turn)
+            for marks, turn in zip(marked, turns, strict=True)
+        )
+
+    async def _review(
+        self,
+        rubric: Rubric,
+        marks: dict[str, Mark],
+        episode: Transcript,
+        turn: TranscriptTurn | None,
+    ) -> Review:
+        summary = ""
+        if asked := [criterion for criterion in rubric.criteria if not criterion.function]:
+            async with self._slots:
+                if turn:
+                    subject, record = (
+                        "only turn_to_score",
+                        quote_turn(episode, turn, self._max_chars),
+                    )
+                else:
+                    subject = "the episode as a whole"
+                    record = await asyncio.to_thread(quote_episode, episode, self._max_chars)
+                question = Question(subject, rubric.goal_text, asked, record)
+                judged, summary = await self._ask(
+                    question, turn.number if turn else len(episode.turns)
+                )
+            marks = marks | judged
+        scores = {name: mark.score for name, mark in marks.items()}
+        scored = score_outcome_against_rubric({"criteria": scores}, rubric)
+        criteria = {
+            name: row | {"reason": marks[name].reason}
+            for name, row in scored["per_criterion"].items()
+        }
+        return Review(scored["score"], criteria, summary)
+
+    async def _ask(self, question: Question, turn: int) -> tuple[dict[str, Mark], str]:
+        if self._model is None:
+            raise BadRubric(f"{question.criteria[0].id} has no function, so it needs a model.")
+        messages, schema = question.messages(), question.schema()
+        reply = await self._model.ask(messages, schema, turn)
+        try:
+            return question.read(reply)
+        except ValueError as error:
+            # Asked in the same words, a judge at temperature 0 would answer the same.
+            again = f"That answer cannot be used: {error}. Give only the JSON object."
+        said = {"role": "assistant", "content": reply.text[-MAX_REASON_CHARS:] or "(nothing)"}
+        messages += [said, {"role": "user", "content": again}]
+        reply = await self._model.ask(messages, schema, turn)
+        try:
+            return question.read(reply)
+        except ValueError as error:
+            message = f"The judge gave no usable verdict, though asked twice: {error}."
+            raise BadVerdict(message) from None
+
+
+async def all_or_none(works: Iterable[Coroutine[Any, Any, Result]]) -> list[Result]:
+    """Run them together. The first failure stops the others, and is raised as it is."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(work) for work in works]
+    except ExceptionGroup as failures:
+        first = failures.exceptions[0]
+    else:
+        return [task.result() for task in tasks]
+    raise first
+
+
+async def _run_functions(
+    rubric: Rubric, subjects: Sequence[tuple[Any, ...]]
+) -> list[dict[str, Mark]]:
+    """The marks of each subject, which is the arguments of a criterion's function."""
+    marks: list[dict[str, Mark]] = [{} for _ in subjects]
+    for criterion in rubric.criteria:
+        if criterion.function:
+            results = await _call_each(criterion.id, criterion.function, subjects)
+            for row, result in zip(marks, results, strict=True):
+                row[criterion.id] = _read_result(criterion, result)
+    return marks
+
+
+async def _call_each(
+    name: str, function: Callable[..., Any], subjects: Sequence[tuple[Any, ...]]
+) -> list[Any]:
+    def in_thread() -> list[Any]:
+        # A generator, because a StopIteration that left the thread would never be delivered.
+        return list(function(*subject) for subject in subjects)  # noqa: C400
+
+    try:
+        async with asyncio.timeout(FUNCTIONS_TIMEOUT_S):
+            if inspect.iscoroutinefunction(function):
+                return [await function(*subject) for subject in subjects]
+            return await asyncio.to_thread(in_thread)
+    except (Exception, SystemExit) as error:
+        message = f"The function of criterion {name} raised {type(error).__name__}: {error}"
+        raise CriterionFault(message) from error
+
+
+def _read_result(criterion: Criterion, result: Any) -> Mark:
+    score, reason = result if isinstance(result, tuple) and len(result) == 2 else (result, "")
+    with suppress(TypeError, ValueError, OverflowError):
+        if not isinstance(score, str | bytes) and criterion.allows(float(score)):
+            return Mark(float(score), str(reason)[:MAX_REASON_CHARS])
+    raise CriterionFault(
+        f"The function of criterion {criterion.id} must give {criterion.range_text}, "
+        f"not {score!r:.64}."
+    )

@@ -1,0 +1,1 @@
+"""Scoring episodes against rubrics: in a rollout, or later from their traces."""

@@ -1,0 +1,124 @@
+"""Judging one trace: the reviews, the reward that they blend into, and where each part is kept."""
+
+import asyncio
+import math
+from collections.abc import Coroutine
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from rubrics import Judge, Review
+from rubrics.judge import all_or_none
+from server.inference.client import InferenceClient
+from server.judging.model import TracedModel
+from server.judging.plan import Plan
+from server.judging.transcripts import transcript_of
+from server.traces.records import ScoreRecord, Trace
+from taskapps.jsontext import JsonObject
+
+
+@dataclass(frozen=True)
+class Judgement:
+    plan: Plan
+    env: float
+    outcome_review: Review | None
+    event_reviews: dict[int, Review]
+    """By turn."""
+    usage: JsonObject
+
+    @property
+    def parts(self) -> dict[str, float | None]:
+        totals = [
+            review.total for review in self.event_reviews.values() if review.total is not None
+        ]
+        return {
+            "env": self.env,
+            # The mean, because a sum would pay for dragging an episode out.
+            "event": math.fsum(totals) / len(totals) if totals else None,
+            "outcome": self.outcome_review.total if self.outcome_review else None,
+        }
+
+    @property
+    def reward(self) -> float:
+        """A part is None only if its weight is 0, or if there was no turn to score."""
+        weights = self.plan.weights
+        return math.fsum(getattr(weights, name) * (part or 0) for name, part in self.parts.items())
+
+    def describe(self) -> JsonObject:
+        return {
+            "reward": self.reward,
+            **self.parts,
+            "weights": self.plan.weights.model_dump(),
+            "outcome_review": asdict(self.outcome_review) if self.outcome_review else None,
+            "event_reviews": [
+                {"turn": turn, **asdict(review)} for turn, review in self.event_reviews.items()
+            ],
+            "event_totals": [review.total for review in self.event_reviews.values()],
+            "model": self.plan.options.model if self.plan.target else None,
+            "usage": self.usage,
+        }
+
+    def add_to_reply(self, reply: JsonObject) -> None:
+        metrics, described = reply["metrics"], self.describe()
+        metrics["details"]["judge"] = described
+        if self.plan.rubrics.events:
+            metrics["events_score"] = described["event"]
+
+    def scores(self, thread: str | None) -> list[ScoreRecord]:
+        plan, described = self.plan, self.describe()
+        name, rubrics = plan.options.name, plan.rubrics.describe()
+        about = {key: described[key] for key in ("weights", "model", "usage")}
+        about |= plan.options.model_dump(include={"rubric_id", "metadata"})
+        rows = {
+            name: (self.reward, about | {"digest": plan.digest, "thread": thread}),
+            f"{name}.env": (self.env, {}),
+        }
+        if plan.rubrics.events:
+            details = {"rubric": rubrics["events"], "reviews": described["event_reviews"]}
+            rows[f"{name}.event"] = (described["event"], details)
+        if plan.rubrics.outcome:
+            details = {"rubric": rubrics["outcome"], "review": described["outcome_review"]}
+            rows[f"{name}.outcome"] = (described["outcome"], details)
+        return [ScoreRecord(name=key, value=row[0], details=row[1]) for key, row in rows.items()]
+
+
+async def judge_trace(
+    plan: Plan,
+    client: InferenceClient,
+    trace: Trace,
+    first_turn: int = 1,
+    slots: asyncio.Semaphore | None = None,
+) -> Judgement:
+    """Add the judge's calls to the trace and, only if all went well, the scores."""
+    episode = transcript_of(trace)
+    model = TracedModel(client, plan.target, trace) if plan.target else None
+    slots = slots or asyncio.Semaphore(plan.options.max_concurrency)
+    judge = Judge(model, slots=slots, max_chars=plan.options.max_chars)
+    works: dict[str, Coroutine[Any, Any, Any]] = {}
+    if plan.rubrics.outcome:
+        works["outcome"] = judge.review_outcome(plan.rubrics.outcome, episode)
+    if plan.rubrics.events:
+        works["events"] = judge.review_events(plan.rubrics.events, episode, first_turn)
+    reviews = dict(zip(works, await all_or_none(works.values()), strict=True))
+    calls = model.calls if model else []
+    judgement = Judgement(
+        plan,
+        env=sum(turn.reward for turn in trace.turns[first_turn:]),
+        outcome_review=reviews.get("outcome"),
+        event_reviews=dict(enumerate(reviews.get("events", ()), first_turn)),
+        usage={
+            "calls": len(calls),
+            "input_tokens": sum(call.input_tokens or 0 for call in calls),
+            "output_tokens": sum(call.output_tokens or 0 for call in calls),
+        },
+    )
+    trace.scores += judgement.scores(model.thread if model else None)
+    return judgement
+
+
+async def judge_rollout(
+    plan: Plan, client: InferenceClient, trace: Trace, first_turn: int
+) -> Judgement:
+    """Make the blend the episode's reward. Turns before `first_turn` keep what they were paid."""
+    judgement = await judge_trace(plan, client, trace, first_turn)
+    trace.episode.reward = sum(turn.reward for turn in trace.turns[:first_turn]) + judgement.reward
+    return judgement
