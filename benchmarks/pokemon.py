@@ -7,7 +7,6 @@ real one.
 import asyncio
 import io
 import os
-import statistics
 import tempfile
 import time
 from pathlib import Path
@@ -23,9 +22,9 @@ from tests.envs.pokemon.tiny_game import build_rom
 from tests.support.server import ok
 
 BUSY_AS_THE_GAME = 1500
-ROUNDS = 7
+ROUNDS = 9
 # As in the opening: as many steps as waits for text. None of them leaves the bedroom.
-PRESSES = [{"button": "RIGHT", "frames": 8}, {"button": "B", "frames": 60}] * 80
+PRESSES = [{"button": "RIGHT", "frames": 8}, {"button": "B", "frames": 60}] * 32
 FRAMES = sum(press["frames"] + 16 for press in PRESSES)
 
 
@@ -63,9 +62,9 @@ def server_seconds(server, size):
 
 
 def report_speed(what, our_seconds, pyboy, state, target=None):
-    """Rounds alternate, so that a busy machine slows both sides."""
+    """Rounds alternate, and each side's best counts: a busy machine only ever adds time."""
     rounds = [(bare_seconds(pyboy, state), our_seconds()) for _ in range(ROUNDS)]
-    bare, ours = (FRAMES / statistics.median(side) for side in zip(*rounds, strict=True))
+    bare, ours = (FRAMES / min(side) for side in zip(*rounds, strict=True))
     figures = f"{ours:,.0f} frames/s; bare {bare:,.0f}; {ours / bare:.0%}"
     report(what, figures, *((f"{target:.0%}", ours / bare >= target) if target else ()))
 
@@ -76,8 +75,21 @@ async def reset_ms(seed):
         return 1000 * (time.process_time() - started)
 
 
-async def resets_ms():
-    return sorted([await reset_ms(seed) for seed in range(257)])
+def load_ms(pyboy, state):
+    started = time.process_time()
+    pyboy.load_state(io.BytesIO(state))
+    return 1000 * (time.process_time() - started)
+
+
+async def report_reset(pyboy, state):
+    """Seeds 0 to 15 cover every length of idling that a reset can have to do."""
+    rounds, loads = [], []
+    for _ in range(ROUNDS):
+        rounds.append([await reset_ms(seed) for seed in range(16)])
+        loads.append(load_ms(pyboy, state))
+    resets = [min(one_seed) for one_seed in zip(*rounds, strict=True)]
+    figures = f"{min(resets):.1f} to {max(resets):.1f} ms; bare load_state {min(loads):.1f}"
+    report("reset CPU, by seed", figures, "10 ms", max(resets) <= 10)
 
 
 def report_memory(server):
@@ -99,9 +111,7 @@ def measure(rom_path):
     for size in (8, 1):
         what = f"episode with text and PNG, presses per turn: {size}"
         report_speed(what, lambda size=size: asyncio.run(episode_seconds(size)), *bare, target=0.8)
-    resets = asyncio.run(resets_ms())
-    median, slow = statistics.median(resets), resets[int(0.95 * len(resets))]
-    report("reset CPU, seeds 0 to 256", f"{median:.1f} ms; p95 {slow:.1f}", "10 ms", median <= 10)
+    asyncio.run(report_reset(*bare))
     with our_server(TASKAPPS_APPS="pokemon_red", TASKAPPS_POKEMON_ROM=rom_path) as server:
         server_seconds(server, 8)  # the first one boots the game
         for size in (8, 1):

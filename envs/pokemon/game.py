@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import threading
+import time
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -10,10 +11,12 @@ from envs.pokemon.boot import boot
 from envs.pokemon.emulator import Emulator, EmulatorPool
 from envs.pokemon.rom import KNOWN_SHA1, title_of
 from envs.pokemon.state_files import BOOT, find_states, read_state_file
+from taskapps import BadData
 
 MAX_IDLE_FRAMES = 256
 FRAMES_BETWEEN_STATES = 16
 CACHED_STARTS = 16
+RETRY_STATE_AFTER_S = 30
 
 logger = logging.getLogger(__name__)
 
@@ -52,6 +55,7 @@ class Game:
         self._boot = self._build_start(boot_state)
         self._from_file = lru_cache(CACHED_STARTS)(self._read_start)
         self._reading = threading.Lock()
+        self._refused: dict[str, tuple[float, str]] = {}
 
     @property
     def start_names(self) -> list[str]:
@@ -61,7 +65,14 @@ class Game:
         if name == BOOT:
             return self._boot
         with self._reading:  # A batch of episodes asks for the same one at once.
-            return self._from_file(name)
+            until, refusal = self._refused.get(name, (0.0, ""))
+            if time.monotonic() < until:
+                raise BadData(refusal)
+            try:
+                return self._from_file(name)
+            except BadData as error:
+                self._refused[name] = (time.monotonic() + RETRY_STATE_AFTER_S, error.message)
+                raise
 
     def _read_start(self, name: str) -> Start:
         return self._build_start(read_state_file(name, self._files, self._rom))

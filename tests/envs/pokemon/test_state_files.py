@@ -37,7 +37,7 @@ def folder(tiny_rom, tmp_path_factory):
         "won.state": saved_after(rom, ["UP"] * 8),
         "title.state": saved_after(rom, None),
         "short.state": lab[:-100],
-        "long.state": lab + b"\r\n",
+        "slow.state": lab,
         "noise.state": lab[:1] + random.Random(0).randbytes(len(lab) - 1),
         "huge.state": lab * 20,
         "notes.txt": b"not a state",
@@ -77,7 +77,6 @@ async def test_a_start_after_the_battle_is_only_for_a_longer_game(app):
     ("name", "why"),
     [
         ("short", "PyBoy cannot load it"),
-        ("long", "2 bytes follow"),
         ("noise", ""),
         ("huge", "it has over"),
         ("title", "no game is under way"),
@@ -88,10 +87,16 @@ async def test_a_damaged_state_is_refused_by_name(app, name, why):
         await Episode.start(app, 0, {"start_state": name})
 
 
-async def test_a_state_that_takes_too_long_is_refused(app, monkeypatch):
-    monkeypatch.setattr(state_files, "TRIAL_TIMEOUT_S", 0.01)
-    with pytest.raises(BadData, match="it hangs the emulator"):
-        await Episode.start(app, 0, {"start_state": "title"})
+async def test_a_state_that_takes_too_long_is_refused_and_not_tried_again_at_once(app, monkeypatch):
+    for timeout_s in (0.01, 20):
+        monkeypatch.setattr(state_files, "TRIAL_TIMEOUT_S", timeout_s)
+        with pytest.raises(BadData, match="it hangs the emulator"):
+            await Episode.start(app, 0, {"start_state": "slow"})
+
+
+def test_a_state_must_be_read_to_its_end(tiny_rom, folder):
+    with pytest.raises(ValueError, match="2 bytes follow"):
+        Emulator(tiny_rom.read_bytes()).load((folder / "won.state").read_bytes() + b"\r\n")
 
 
 async def test_a_request_can_name_no_file(app, folder):
