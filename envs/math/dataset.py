@@ -19,6 +19,7 @@ _ANSWER = ("answer", "final_answer")
 _SOLUTION = ("solution", "answer", "final_answer", "solution_text")
 _FAMILY = ("family", "subject", "type")
 _ID = ("unique_id", "id", "problem_id")
+_EMPTY_CELL = re.compile(r"(?i)#?n/a|nan|null|#[a-z/0]+[!?]")
 
 logger = logging.getLogger(__name__)
 
@@ -115,7 +116,8 @@ def _gold(answer: str, solution: str) -> str:
     if gold is None:
         is_bare = answer or not re.search(r"[A-Za-z]{2} +\S+ +\S|\n", solution)
         gold = marked if marked is not None else text if is_bare else ""
-    if not (gold := gold.strip()):
+    gold = gold.strip()
+    if not gold or _EMPTY_CELL.fullmatch(gold):
         raise ValueError("no gold answer: give `answer`, or a `solution` with a \\boxed{} result.")
     if len(gold) > MAX_GOLD_CHARS:
         raise ValueError(

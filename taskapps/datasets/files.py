@@ -28,6 +28,8 @@ _ENCODINGS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 _DELIMITERS = ",\t;|"
+# Spreadsheets that separate values by semicolons do so because their decimal mark is a comma.
+_DECIMAL_COMMA = re.compile(r"-?[0-9][0-9.\s]*,[0-9]+")
 _WRAPPER_KEYS = ("data", "rows", "items", "records", "examples", "problems", "questions")
 
 _Records = Iterator[tuple[Any, str]]
@@ -119,7 +121,8 @@ def _json_records(text: str, name: str) -> _Records:
         document = loads(text)
     except ValueError as error:
         first = numbered[0][1]
-        if first == "{" or first.startswith("[") or _fault_line(error) > numbered[0][0] + 1:
+        opens_document = first.startswith("[") or (first[0] == "{" and first[-1] in "{[,")
+        if opens_document and not first.endswith("},"):
             raise _not_json(name, _fault_line(error), error) from None
     else:
         if (rows := _rows_of(document)) is None:
@@ -181,6 +184,11 @@ def _table_records(text: str, name: str) -> _Records:
             raise BadData(
                 f"{name}, {place}: {len(cells)} values under {len(header)} column names. "
                 f"Put quotes around a value that holds {delimiter!r}."
+            )
+        elif delimiter == ";" and (unclear := next(filter(_DECIMAL_COMMA.fullmatch, cells), None)):
+            raise BadData(
+                f"{name}, {place}: the comma of {unclear!r} may be a decimal mark. "
+                "Write a decimal with a point, or put a space after the comma of a list."
             )
         elif [_field_name(cell) for cell in cells[:2]] != header[:2] or len(header) < 2:
             yield {key: cell for key, cell in zip(header, cells, strict=False) if key}, place

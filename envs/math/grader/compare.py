@@ -28,6 +28,7 @@ MAX_ANSWER_CHARS = 300
 """Without markup. A long gold raises it to twice the gold's length."""
 MAX_GOLD_CHARS = 500
 
+_INTEGER = re.compile("0|-?[1-9][0-9]{0,99}")
 _READING_WORK = 300
 _WORK_PER_GOLD_CHAR = 4000
 
@@ -41,6 +42,8 @@ def is_correct(gold: str, answer: str, question: str = "", *, worked_out: bool =
     """
     if answer == gold:
         return bool(gold.strip())
+    if _INTEGER.fullmatch(gold) and _INTEGER.fullmatch(answer):
+        return False
     claims = claims_in(answer)
     if not claims or len(gold) > MAX_GOLD_CHARS:
         return False
@@ -83,7 +86,9 @@ class _Verdict:
             with suppress(Unreadable):
                 if self.same(self.gold, outline(reading)):
                     return True
-        return False
+        # `5/2 or 2.5` says one thing twice.
+        spellings = text.split(" or ")
+        return len(spellings) == 2 and all(map(self.accepts, spellings))
 
     def _readings(self, text: str) -> Iterator[str]:
         """`1,234` may be a number or a list; the gold's outline can fit only one of them."""

@@ -9,7 +9,7 @@ from envs.math.grader.words import LOADED_WORD
 _NAME = re.compile(
     r"(?:m? ?\\(?:angle|triangle|overline|vec|hat) ?)?\{?"
     r"(?:(?![πei]\b)[a-zA-Zα-ω]|[A-Z]{2,4}|[A-Za-z][a-z]{3,}(?: [a-z]{3,})*)\}?"
-    r"(?:_(?:\w+|\{[\w ,]+\}))?'*(?:\^\{-1\})?(?: ?\([^()=]{1,20}\))?"
+    r"(?:_(?:\w+|\{[\w ,\\]+\}))?'*(?:\^\{-1\})?(?: ?\([^()=]{1,20}\))?"
 )
 _TOKEN = re.compile(r"[^\s,:]+[,:]?|[,:]")
 _LEAD_WORD = re.compile(r"(?:[A-Za-z]{2,}(?:'s)?|I|a)[,:]?|[,:]")
@@ -53,7 +53,7 @@ def stated_answer(text: str, question: Question, *, in_words: bool) -> str | Non
             start = token.end() if token.end() < len(text) else start
     if start == 0:
         return text if question.asks_to_round else None
-    return re.sub(r"^(?:equal to|exactly) ", "", text[start:].strip())
+    return re.sub(r"^(?:equal to|equivalent to|exactly) ", "", text[start:].strip())
 
 
 def _is_loaded(words: str) -> bool:
@@ -67,6 +67,8 @@ def _repeats(word: str, question: Question) -> bool:
 
 def is_name(text: str) -> bool:
     """What may stand before the `=` of an answer: x, a_1, f(x), AB, Area."""
+    if text.count("|") == 2:
+        text = text.strip("|")
     if not _NAME.fullmatch(text) or _FUNCTION_WORDS.match(text):
         return False
     return not _is_loaded(text)

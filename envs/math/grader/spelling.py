@@ -32,6 +32,7 @@ _SYMBOLS = str.maketrans(
 _COMMANDS = {
     **dict.fromkeys(["left", "right", "displaystyle", "textstyle", "limits", "rm", "bf", "it"], ""),
     **{size + side: "" for size in ("big", "Big", "bigg", "Bigg") for side in ("", "l", "r")},
+    **dict.fromkeys(["large", "Large", "LARGE", "huge", "Huge", "small", "therefore"], ""),
     **dict.fromkeys(["quad", "qquad", "space", "thinspace", ",", ";", ":", " "], " "),
     **dict.fromkeys(["(", ")", "[", "]", "!"], ""),
     **dict.fromkeys(["dfrac", "tfrac", "cfrac", "nicefrac", "sfrac"], r"\frac"),
@@ -112,7 +113,7 @@ _LATEX_RULES = _rules(
     (r"\\\\(?=[dt]?frac|sqrt|pi\b|text|left|right|cdot|times|infty|circ|cup|[()]|%)", r"\\"),
     (r"(?<=[0-9])(?:\{,\}|,\\!|\\,) *(?=[0-9]{3}(?![0-9]))", ""),
     (r"\\mathbb *(?:\{R\}|R)", " reals "),
-    (r"\\(?:left|right)\.|\\(?:hspace|phantom)\{[^{}]*\}", ""),
+    (r"\\(?:left|right)\.|\\(?:hspace|phantom|(?:text)?color)\{[^{}]*\}|\\\\$", ""),
 )
 _OPERATORS = {"<=": "≤", "=<": "≤", ">=": "≥", "!=": "≠", "==": "=", "+/-": "±", "+-": "±"}
 _RULES = _rules(
@@ -125,6 +126,9 @@ _RULES = _rules(
     (r"\$|```[a-z]*|`", ""),
     (r"(?<![0-9a-zA-Z)}])\*\*|\*\*(?! ?[-0-9a-zA-Z({]| ?\\)|\*\*(?= [a-z]{2})", ""),
     (r"\*\*", "^"),
+    (r"\( ?(≈[^()]+)\)", r"\1"),
+    (r"(?<=[0-9]) \(([a-zA-Z]{3}[a-z ]*)\)$", r" \1"),
+    (r"(?<=[0-9])( ?(?:[ck]m|mm|ft))([23])$", r"\1^\2"),
     (r"<=|=<|>=|!=(?=[^ ])|(?<= )!=|==|\+/-|\+-(?= )", lambda found: _OPERATORS[found[0]]),
     (r"(?<![a-zA-Z])(?:pi|Pi|PI)(?![a-zA-Z])", "π"),
     (r"(?<![a-zA-Z])(?:[Ii]nf(?:inity|ty)?|oo)(?![a-zA-Z])", "∞"),
@@ -134,13 +138,15 @@ _RULES = _rules(
     (r"\b([aApP])\.[mM]\b\.?", r"\1m"),
     (r"(?<![0-9.,^_/])[1-9][0-9]{0,2}(?: [0-9]{3})+(?![0-9/])", lambda f: f[0].replace(" ", "")),
 )
+# Most answers, and already in their plain spelling.
+_PLAIN = re.compile(r"(\$?)(-?(?:[0-9]+(?:[./][0-9]+)?|\\frac\{[0-9]+\}\{[0-9]+\}))\1")
 _ENCLOSED = re.compile(r"""(["'*_])(.+)\1|“(.+)”""")
 
 
 def respell(text: str) -> str:
     """Set braces become ⦃ ⦄ and a dollar sign ¤, so that { } only group and $ is gone."""
-    if text.isascii() and text.isdigit():
-        return text
+    if plain := _PLAIN.fullmatch(text):
+        return plain[2]
     if not text.isascii():
         text = _apply(_UNICODE_RULES, text).translate(_SYMBOLS)
         text = unicodedata.normalize("NFKC", text).translate(_SYMBOLS)

@@ -37,6 +37,7 @@ DIMENSION_OF = {
     for unit in units.split(", ")
 }
 LETTER_UNITS = {"m": "meter", "g": "gram", "s": "second", "h": "hour", "L": "liter", "l": "liter"}
+LETTER_UNITS |= {"N": "newton", "J": "joule", "W": "watt", "V": "volt"}
 _PHRASES = {"mph": "mile per hour", "kph": "km per hour", "kmh": "km per hour", "cc": "cubic cm"}
 _POWERS = {"square": 2, "sq": 2, "cubic": 3, "cu": 3}
 _POWERS_AFTER = {"^2": 2, "^{2}": 2, "squared": 2, "^3": 3, "^{3}": 3, "cubed": 3}
