@@ -1,5 +1,6 @@
 """The judge's model: where it is, and its calls through the inference client into a trace."""
 
+import asyncio
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -85,6 +86,9 @@ class TracedModel:
             )
         except ModelError as error:
             raise _as_judges(error) from None
+        except asyncio.CancelledError:
+            call.error = {"code": "cancelled", "message": "Its verdict was no longer needed."}
+            raise
         # Its reasons go to the caller, and its server may echo our credentials.
         text = endpoint.scrub(text_of(completion.message))
         received = {**completion.message, "content": text}
