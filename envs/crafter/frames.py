@@ -16,7 +16,7 @@ from taskapps import Frame
 
 DEFAULT_SIZE = 64
 MIN_SIZE = 18  # below it, a digit of the inventory would have no pixels
-MAX_SIZE = 2048
+MAX_SIZE = 1024
 
 _ITEM_ROWS = 2
 

@@ -22,7 +22,7 @@ async def history(seed, actions, frame_sizes=(), restore_every=None):
             snapshot = pickle.dumps(episode.ask("snapshot"))
             episode = await Episode.start(app, seed, CONFIG)
             episode.ask("restore", pickle.loads(snapshot))
-        pictures += [(await episode.render(size)).digest for size in frame_sizes]
+        pictures += [(await episode.render(size)).data_url for size in frame_sizes]
         _, key, position, *_ = episode.environment.game.world.random.get_state()
         hidden = repr((key.tobytes(), position, await episode.inspect()))
         shown = [turn.text, turn.reward, turn.terminated, turn.info, episode.outcome().details]

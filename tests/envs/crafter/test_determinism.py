@@ -34,8 +34,9 @@ def test_another_process_plays_the_same_episode(seed):
         [sys.executable, SCRIPT, str(seed), *actions],
         env=os.environ | {"PYTHONHASHSEED": str(seed + 1)},
         capture_output=True,
-        check=True,
+        text=True,
     )
+    assert other.returncode == 0, other.stderr
     plain, pictured = json.loads(other.stdout)
     assert pictured == asyncio.run(history(seed, actions, (64,)))
     assert plain[0] == pictured[0]
