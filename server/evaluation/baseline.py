@@ -1,0 +1,59 @@
+"""An episode played by its app's own scripted policy, and stored like any other."""
+
+import asyncio
+from contextlib import suppress
+
+from server.rollouts.host import new_record
+from server.rollouts.policy import Target
+from server.rollouts.reply import Progress, build_reply
+from server.rollouts.session import Session, mark_unscored
+from server.service import Service
+from taskapps.apps import TaskApp
+from taskapps.contracts import RolloutRequest, StopReason
+from taskapps.errors import TaskAppError
+from taskapps.jsontext import JsonObject
+
+
+async def play_baseline(service: Service, app: TaskApp, request: RolloutRequest) -> JsonObject:
+    """As `run_rollout`, for at most `policy.config.max_steps` turns."""
+    config = request.policy.config
+    await service.host.load(app)
+    record = new_record(
+        app,
+        "rollout",
+        config,
+        frames=True,  # there is no conversation with a model to look at instead
+        run_id=request.run_id,
+        seed=request.env.seed,
+        model=config.model,
+        experiment=request.training_session_id,
+    )
+    record.metadata |= {"mode": "eval", "policy_name": config.model, "baseline": True}
+    async with service.host.admission[app.name]:
+        session = await service.host.open_session(app, record, request.env.config, {})
+        try:
+            limit = min(config.max_steps or 1, service.settings.max_turns)
+            session.finish(await _play_turns(session, limit))
+            progress = Progress(first_turn=1, first_call=0, ops_executed=record.turns)
+            reply = build_reply(request, session, Target("", "eval", "", None), progress)
+        except (Exception, asyncio.CancelledError) as error:
+            mark_unscored(record, error)
+            with suppress(TaskAppError):  # the first failure is the one to report
+                await service.store.save(session.trace)
+            raise
+        finally:
+            await session.close()
+    await service.store.save(session.trace)
+    return reply
+
+
+async def _play_turns(session: Session, limit: int) -> StopReason:
+    while session.record.turns < limit and not session.episode.ended:
+        if (call := session.episode.ask("baseline")) is None:
+            if session.record.turns:
+                return "closed"
+            message = f"The baseline of {session.record.app} has no move for this seed."
+            raise TaskAppError(message, code="no_baseline", status=409)
+        await session.play([call])
+        await asyncio.sleep(0)  # an inline app would hold the loop
+    return "turn_limit"

@@ -1,0 +1,163 @@
+"""What can be said of a plan before it runs, with no server, database, ROM or key."""
+
+import pkgutil
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, get_args, get_type_hints
+
+from pydantic import AliasChoices, AliasPath, BaseModel, ValidationError
+from yarl import URL
+
+from server.evaluation.plan import Plan
+from server.inference.urls import InferenceUrl
+from server.inference.vendors import Vendors
+from server.settings import Settings
+from taskapps.apps import TaskApp
+from taskapps.contracts import PolicyConfig
+from taskapps.documents import did_you_mean
+from taskapps.environment import Environment
+from taskapps.errors import BadData, BadRequest, NotFound
+from taskapps.execution import guarded
+from taskapps.jsontext import JsonObject, describe_problems
+from taskapps.registry import Registry
+
+KeyPath = tuple[str, ...]
+
+
+def find_app(name: str, settings: Settings) -> TaskApp:
+    """A plugin file's app, one of TASKAPPS_APPS, or an installed one."""
+    if name.lower().endswith(".py"):
+        app, *others = Registry.discover([name])
+        if others:
+            raise BadData(f"{name} registers several apps. Put it in TASKAPPS_APPS, and name one.")
+        return app
+    with suppress(NotFound):
+        return Registry.discover(settings.apps).get(name)
+    return Registry.discover().get(name)
+
+
+def environment_of(app: TaskApp) -> type[Environment] | None:
+    """The class, with nothing prepared. None if it cannot be imported on this machine."""
+    if not isinstance(app.environment, str):
+        return app.environment
+    try:
+        found: type[Environment] = pkgutil.resolve_name(app.environment)
+    except Exception:  # loading the app reports this, where it matters
+        return None
+    return found
+
+
+def has_baseline(environment: type[Environment]) -> bool:
+    return environment.baseline is not Environment.baseline
+
+
+def address_problems(plan: Plan, settings: Settings) -> list[str]:
+    """Why the server or the model could not be reached, however well they run."""
+    problems = []
+    if plan.task_app_url and not _is_server_url(plan.task_app_url):
+        problems.append("task_app_url must be a plain http(s) URL, such as http://localhost:8001.")
+    if plan.baseline or (plan.ops and all(isinstance(op, dict) for op in plan.ops)):
+        return problems
+    policy = plan.policy_config
+    provider = policy.get("provider") or policy.get("vendor")
+    try:
+        if policy.get("inference_url"):
+            InferenceUrl.parse(policy["inference_url"], "inference_url")
+        elif not provider:
+            problems.append("The model has no address. Give --inference-url or --provider.")
+        elif not plan.task_app_url:
+            Vendors(settings).named(provider)
+    except BadRequest as error:
+        problems.append(error.message)
+    return problems
+
+
+def doubtful_provider(plan: Plan, settings: Settings) -> list[str]:
+    """A server has vendors of its own, so ours are only a hint."""
+    policy = plan.policy_config
+    provider = policy.get("provider") or policy.get("vendor")
+    if not plan.task_app_url or not provider or policy.get("inference_url"):
+        return []
+    if provider.lower() in Vendors(settings).by_name:
+        return []
+    return [f"The provider {provider!r} is unknown here. The server must have it."]
+
+
+def idle_keys(plan: Plan, environment: type[Environment] | None) -> list[str]:
+    """Warnings for what neither the server nor the app reads. Raises BadData for a bad option."""
+    extra = [name for name in plan.policy_config if name not in PolicyConfig.model_fields]
+    if environment is None:
+        return [_idle_policy_key(name) for name in extra]
+    model: type[BaseModel] = get_type_hints(environment)["options"]
+    options, policy = plan.options(plan.seeds[0]), plan.policy_config
+
+    def read(options: JsonObject, policy: JsonObject) -> BaseModel | str:
+        try:
+            return model.model_validate(guarded(environment.config_from, options, policy))
+        except ValidationError as error:
+            return describe_problems(error, "env_config")
+
+    whole = read(options, policy)
+    if isinstance(whole, str):
+        if plan.task_app_url:  # its version of the app may differ
+            return [f"{whole}."]
+        raise BadData(f"{whole}.")
+    # An app may read keys that it does not declare, so each suspect is also tried without.
+    warnings = [
+        _idle_policy_key(name) for name in extra if read(options, _drop(policy, (name,))) == whole
+    ]
+    known = set(_declared(model))
+    names = [".".join(path) for path in known]
+    for path in _undeclared(plan.env_config, known):
+        if read(_drop(options, path), policy) == whole:
+            name = ".".join(path)
+            warnings.append(f"env_config.{name} has no effect.{did_you_mean(name, names)}")
+    if plan.split != "train" and read(_drop(options, ("split",)), policy) == whole:
+        warnings += [] if ("split",) in known else ["split has no effect: the app has no splits."]
+    if "index" in plan.env_config and ("index",) in known and len(plan.seeds) > 1:
+        warnings.append("env_config.index is set, so every seed may play the same task.")
+    return warnings
+
+
+def _idle_policy_key(name: str) -> str:
+    hint = did_you_mean(name, PolicyConfig.model_fields)
+    hint = hint or " Fields for the model's server go in policy_config.extra_body."
+    return f"policy_config.{name} has no effect.{hint}"
+
+
+def _is_server_url(text: str) -> bool:
+    try:
+        url = URL(text)
+        is_plain = not (url.user or url.password or url.query_string or url.fragment)
+        return url.scheme in ("http", "https") and bool(url.host) and is_plain
+    except ValueError:
+        return False
+
+
+def _declared(model: type[BaseModel], above: KeyPath = ()) -> Iterator[KeyPath]:
+    for name, info in model.model_fields.items():
+        alias = info.validation_alias
+        spellings = alias.choices if isinstance(alias, AliasChoices) else [alias or name]
+        kinds = (info.annotation, *get_args(info.annotation))
+        nested = [kind for kind in kinds if isinstance(kind, type) and issubclass(kind, BaseModel)]
+        for spelling in (name, *spellings):
+            parts = spelling.path if isinstance(spelling, AliasPath) else [spelling]
+            path = (*above, *map(str, parts))
+            yield path
+            if nested and len(path) < 4:  # a model may hold itself
+                yield from _declared(nested[0], path)
+
+
+def _undeclared(config: JsonObject, known: set[KeyPath], above: KeyPath = ()) -> Iterator[KeyPath]:
+    for name, value in config.items():
+        path = (*above, name)
+        if isinstance(value, dict) and any(each[:-1] == path for each in known):
+            yield from _undeclared(value, known, path)
+        elif path not in known:
+            yield path
+
+
+def _drop(config: dict[str, Any], path: KeyPath) -> JsonObject:
+    if path[1:]:
+        return config | {path[0]: _drop(config[path[0]], path[1:])}
+    return {name: value for name, value in config.items() if name != path[0]}

@@ -1,0 +1,66 @@
+"""Intervals, paired tests and pass@k. The seed is the unit: its repeats are not independent."""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from statistics import NormalDist, fmean, stdev
+
+import mpmath
+
+from taskapps.jsontext import JsonObject
+
+CONFIDENCE = 0.95
+# Beyond this the t distribution moves by about a thousandth, and mpmath's series grows slow.
+_MAX_DEGREES = 1000
+
+
+def estimate(values: Sequence[float]) -> JsonObject:
+    """The mean with Student's t interval. One value has no interval, and none has no mean."""
+    mean = fmean(values) if values else None
+    if mean is None or len(values) < 2:
+        return {"mean": mean, "low": None, "high": None, "seeds": len(values)}
+    margin = _t_critical(min(len(values) - 1, _MAX_DEGREES)) * _standard_error(values)
+    return {"mean": mean, "low": mean - margin, "high": mean + margin, "seeds": len(values)}
+
+
+def estimate_share(shares: Sequence[float]) -> JsonObject:
+    """The mean of values from 0 to 1 with Wilson's interval, which has a width even at 0 and 1."""
+    if not shares:
+        return estimate(shares)
+    count, mean = len(shares), fmean(shares)
+    pull = NormalDist().inv_cdf((1 + CONFIDENCE) / 2) ** 2 / count
+    centre = (mean + pull / 2) / (1 + pull)
+    margin = math.sqrt(pull * mean * (1 - mean) + pull**2 / 4) / (1 + pull)
+    low, high = max(0.0, min(mean, centre - margin)), min(1.0, max(mean, centre + margin))
+    return {"mean": mean, "low": low, "high": high, "seeds": count}
+
+
+def paired_p_value(differences: Sequence[float]) -> float | None:
+    """Two-sided, of the hypothesis that the mean difference is 0."""
+    if len(differences) < 2:
+        return None
+    if error := _standard_error(differences):
+        return _t_tails(abs(fmean(differences)) / error, min(len(differences) - 1, _MAX_DEGREES))
+    # With no spread there is no t, and the sign test is exact.
+    return 2.0 ** (1 - len(differences)) if differences[0] else 1.0
+
+
+def pass_at(k: int, attempts: int, passes: int) -> float:
+    """The chance that k of these attempts, drawn without replacement, hold a pass."""
+    return 1 - math.comb(attempts - passes, k) / math.comb(attempts, k)
+
+
+def _standard_error(values: Sequence[float]) -> float:
+    return stdev(values) / math.sqrt(len(values))
+
+
+def _t_tails(t: float, degrees: int) -> float:
+    return float(mpmath.betainc(degrees / 2, 0.5, 0, degrees / (degrees + t * t), regularized=True))
+
+
+@cache
+def _t_critical(degrees: int) -> float:
+    def excess(t: float) -> float:
+        return _t_tails(float(t), degrees) - (1 - CONFIDENCE)
+
+    return float(mpmath.findroot(excess, (1.9, 13), solver="ridder", tol=1e-12, verify=False))

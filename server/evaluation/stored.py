@@ -1,0 +1,51 @@
+"""What evaluation reads from, and adds to, the trace database."""
+
+from collections import Counter, defaultdict
+
+from sqlalchemy import select
+
+from server.evaluation.report import Run
+from server.evaluation.results import Result
+from server.traces import schema
+from server.traces.records import ScoreRecord, Trace
+from server.traces.store import TraceStore
+from taskapps.errors import BadData, Conflict, NotFound
+
+
+async def store_scores(store: TraceStore, episode_id: str, scores: dict[str, float]) -> None:
+    records = await store.find(schema.episodes.c.id == episode_id)
+    if not records:
+        raise NotFound(f"There is no episode {episode_id[:64]!r}.", code="unknown_episode")
+    if records[0].status != "completed":
+        message = f"Episode {episode_id} is {records[0].status}. Only a completed one is scored."
+        raise Conflict(message, code="episode_not_completed")
+    added = [ScoreRecord(name=name, value=value) for name, value in scores.items()]
+    await store.append(Trace(records[0], scores=added))
+
+
+async def stored_run(store: TraceStore, name: str) -> Run | None:
+    """The completed episodes of any `training_session_id`, for a run that has no journal here."""
+    episode, score = schema.episodes.c, schema.scores.c
+    in_run = (episode.experiment == name, episode.status == "completed")
+    query = select(score.episode_id, score.name, score.value).join(schema.episodes)
+    scores: dict[str, dict[str, float]] = defaultdict(dict)
+    async with store.connect() as connection:
+        valued = query.where(*in_run, score.value.is_not(None)).order_by(score.serial)
+        for episode_id, judge, value in await connection.execute(valued):
+            scores[episode_id][judge] = value
+    results, repeats = [], Counter[int]()
+    apps, models = set(), set()
+    async for batch in store.scan(*in_run):
+        for record in batch:
+            if record.reward is not None:
+                results.append(Result.of_record(record, repeats[record.seed], scores[record.id]))
+                repeats[record.seed] += 1
+                apps.add(record.app)
+                models.add(record.model or "")
+    if len(apps) > 1:
+        raise BadData(
+            f"The run {name} mixes apps ({', '.join(sorted(apps))}), so seeds do not pair."
+        )
+    if not results:
+        return None
+    return Run(name, {"app_id": apps.pop(), "model": ", ".join(sorted(models))}, results)
