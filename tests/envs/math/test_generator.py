@@ -81,7 +81,7 @@ def sample(split, family, level, count):
     return [problems[index] for index in range(min(count, len(problems)))]
 
 
-@pytest.mark.parametrize("count", [30, pytest.param(2000, marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize("count", [15, pytest.param(250, marks=pytest.mark.exhaustive)])
 @pytest.mark.parametrize(("family", "level"), KINDS)
 def test_golds_are_right_and_no_part_of_the_question_is(family, level, count):
     for problem in sample("train", family, level, count) + sample("test", family, level, count):

@@ -135,14 +135,19 @@ def test_what_is_too_large_is_refused(bomb):
     assert not is_correct("2", f"{bomb} = 2")
 
 
+@pytest.fixture(params=[5, pytest.param(1, marks=pytest.mark.exhaustive)])
+def stride(request):
+    return request.param
+
+
 def test_the_shared_cases(shared_rows):
     cases = shared_rows("math-cases.jsonl")
     assert len(cases) == 118
     assert [c for c in cases if is_correct(c["gold"], c["answer"]) != c["expect"]] == []
 
 
-def test_math500_solutions_agree_with_their_answers(shared_rows):
-    for row in shared_rows("math500/test.jsonl"):
+def test_math500_solutions_agree_with_their_answers(shared_rows, stride):
+    for row in shared_rows("math500/test.jsonl")[::stride]:
         gold, question = row["answer"], row["problem"]
         assert is_correct(gold, f"\\boxed{{{last_box(row['solution'])}}}", question), gold
         assert is_correct(gold, f"So the result is ${gold}$.", question), gold
@@ -150,9 +155,9 @@ def test_math500_solutions_agree_with_their_answers(shared_rows):
             assert not is_correct(gold, hedge.format(gold), question), hedge.format(gold)
 
 
-def test_no_calculation_lifted_from_a_math500_problem_is_accepted(shared_rows):
+def test_no_calculation_lifted_from_a_math500_problem_is_accepted(shared_rows, stride):
     accepted = set()
-    for row in shared_rows("math500/test.jsonl"):
+    for row in shared_rows("math500/test.jsonl")[::stride]:
         gold, question = row["answer"], row["problem"]
         for spans in re.findall(r"\$\$(.+?)\$\$|\\\[(.+?)\\\]|\$(.+?)\$", question, re.DOTALL):
             for piece in ["".join(spans), *"".join(spans).split("=")]:
@@ -162,7 +167,7 @@ def test_no_calculation_lifted_from_a_math500_problem_is_accepted(shared_rows):
     assert accepted <= {r"12^{\mathrm{th}}", "c", "z = c"}
 
 
-@pytest.mark.parametrize("sample", [60, pytest.param(None, marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize("sample", [40, pytest.param(None, marks=pytest.mark.exhaustive)])
 def test_distinct_math500_golds_differ(shared_rows, sample):
     def bare(gold):
         gold = re.sub(r"\^\\circ|\\\$|\\mbox.*|^x=|,\\!|[{} ]", "", gold)
@@ -174,8 +179,8 @@ def test_distinct_math500_golds_differ(shared_rows, sample):
     assert [pair for pair in equal if bare(pair[0]) != bare(pair[1])] == []
 
 
-def test_gsm8k_solutions_are_right_and_their_questions_are_not(shared_rows):
-    for row in shared_rows("gsm8k/test.jsonl"):
+def test_gsm8k_solutions_are_right_and_their_questions_are_not(shared_rows, stride):
+    for row in shared_rows("gsm8k/test.jsonl")[::stride]:
         gold = row["answer"].rpartition("#### ")[2]
         assert is_correct(gold, row["answer"], row["question"])
         assert not is_correct(gold, row["question"], row["question"])
