@@ -14,6 +14,7 @@ from envs.crafter.actions import Action, Actions
 from envs.crafter.game import ACHIEVEMENTS, MAX_STEPS, Game
 from envs.crafter.prompt import SYSTEM_PROMPT
 from envs.crafter.rewards import Progress, StepRewards, StepwiseTotals
+from envs.crafter.rubrics import RUBRICS
 from taskapps import (
     Environment,
     Frame,
@@ -68,6 +69,7 @@ class Crafter(Environment):
     execution = "inline"
     max_calls_per_turn = moves.MAX_PER_CALL  # some clients send a call for each action
     sampling = Sampling(temperature=0.2, top_p=0.95, max_tokens=512)
+    rubrics = RUBRICS
     auto_vision = True
 
     # Playing

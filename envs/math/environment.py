@@ -8,6 +8,7 @@ from pydantic import Field, StringConstraints
 
 from envs.math import settings
 from envs.math.grader import boxed_submission, is_correct
+from envs.math.rubrics import RUBRICS
 from taskapps import (
     BadRequest,
     Environment,
@@ -66,6 +67,7 @@ class Math(Environment):
     max_calls_per_turn = 1
     execution = "inline"
     sampling = Sampling(temperature=0.0, top_p=1.0, max_tokens=512)
+    rubrics = RUBRICS
 
     @classmethod
     def prepare(cls) -> None:

@@ -30,6 +30,7 @@ from envs.pokemon.presses import (
     Presses,
 )
 from envs.pokemon.rom import read_rom
+from envs.pokemon.rubrics import RUBRICS
 from taskapps import (
     BadRequest,
     Environment,
@@ -85,6 +86,7 @@ class PokemonRed(Environment):
 
     default_turns = 100
     sampling = Sampling(temperature=0.0, top_p=1.0, max_tokens=500)
+    rubrics = RUBRICS
     auto_vision = True
     obs_after_action = True
     frames_in_replies = True

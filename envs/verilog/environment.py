@@ -16,6 +16,7 @@ from envs.verilog.grader import Result
 from envs.verilog.icarus import Icarus, remove_stale_folders
 from envs.verilog.jobs import Job
 from envs.verilog.references import expected_of
+from envs.verilog.rubrics import RUBRICS
 from envs.verilog.workspace import MAIN_FILE, Files, Sources
 from taskapps import (
     Environment,
@@ -67,6 +68,7 @@ class VerilogEnvironment(Environment):
     plays_to_end = True
     max_calls_per_turn = 1
     obs_after_action = True
+    rubrics = RUBRICS
 
     @classmethod
     def prepare(cls) -> None:
