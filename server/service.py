@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from server.inference.client import InferenceClient
 from server.inference.vendors import Vendors
+from server.proxy.proxy import Proxy
 from server.rollouts.host import Host
 from server.rollouts.open_episodes import OpenEpisodes
 from server.settings import Settings
@@ -24,6 +25,7 @@ class Service:
     inference: InferenceClient
     host: Host
     open_episodes: OpenEpisodes
+    proxy: Proxy
 
 
 @asynccontextmanager
@@ -44,4 +46,6 @@ async def open_service(
         stack.push_async_callback(open_episodes.close)
         stack.callback(asyncio.create_task(open_episodes.expire_forever()).cancel)
         host = Host(settings, registry, store)
-        yield Service(settings, registry, vendors, store, inference, host, open_episodes)
+        proxy = Proxy(settings, vendors, inference, store)
+        stack.push_async_callback(proxy.close)
+        yield Service(settings, registry, vendors, store, inference, host, open_episodes, proxy)

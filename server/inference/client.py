@@ -81,9 +81,9 @@ class InferenceClient:
                     return
             target = redirect_target(url, response.headers.get("location", ""))
             if target is None:
-                raise _failure(endpoint, "it redirects to another origin. Give that URL instead")
+                raise failure(endpoint, "it redirects to another origin. Give that URL instead")
             url, data = target, None if response.status == 303 else data
-        raise _failure(endpoint, f"it redirects more than {MAX_REDIRECTS} times")
+        raise failure(endpoint, f"it redirects more than {MAX_REDIRECTS} times")
 
     async def complete(
         self, endpoint: Endpoint, request: JsonObject, time_left_s: float = math.inf
@@ -109,7 +109,7 @@ class InferenceClient:
                 wait = result.retry_after_s + backoff * random.uniform(0.5, 1)
                 if now + wait + took > min(give_up_at, deadline):
                     reason = f"{result.reason} (attempts: {attempts})"
-                    raise _failure(endpoint, reason, result.upstream_status)
+                    raise failure(endpoint, reason, result.upstream_status)
                 await asyncio.sleep(wait)
         except ModelError as error:
             error.attempts = attempts
@@ -127,7 +127,7 @@ class InferenceClient:
                 answer = loads(await read_limited(sibling, response))
             if response.status == 200 and isinstance(answer, dict):
                 return answer
-        raise _failure(sibling, "it gave no JSON object")
+        raise failure(sibling, "it gave no JSON object")
 
     async def _attempt(
         self, endpoint: Endpoint, body: bytes, time_left_s: float, attempt: int
@@ -144,15 +144,12 @@ class InferenceClient:
             remedy = (
                 "the request's time limit" if is_callers_limit else "TASKAPPS_INFERENCE_TIMEOUT_S"
             )
-            raise kind(
-                f"The model server at {endpoint.url.redacted()} gave no answer in "
-                f"{max(limit_s, 0):.3g} s. If it is only slow, raise {remedy}."
-            ) from None
+            raise kind(describe_timeout(endpoint, limit_s, remedy)) from None
         if response.status == 200:
             try:
                 return read_completion(content)
             except ValueError as error:
-                return _Setback(f"{error}: {_excerpt(endpoint, content)}", 200)
+                return _Setback(f"{error}: {excerpt_of(endpoint, content)}", 200)
         return _read_refusal(endpoint, response, content)
 
 
@@ -162,13 +159,13 @@ def _read_refusal(
     status = response.status
     if completion := refused_tool_call(status, content):
         return completion
-    excerpt = _excerpt(endpoint, content)
+    excerpt = excerpt_of(endpoint, content)
     if is_context_full(status, content[:4096].decode(errors="replace")):
         raise ContextFull(f"The prompt does not fit the model's context: {excerpt}")
     reason = f"it answered {status}: {excerpt}"
     may_pass = status in (408, 409, 425, 429) or status >= 500
     if not may_pass or response.headers.get("x-should-retry") == "false":
-        raise _failure(endpoint, reason, status)
+        raise failure(endpoint, reason, status)
     return _Setback(reason, status, retry_after_s(response.headers))
 
 
@@ -178,8 +175,8 @@ async def read_limited(endpoint: Endpoint, response: aiohttp.ClientResponse) -> 
         chunks.append(chunk)
         size += len(chunk)
         if size > MAX_REPLY_BYTES:
-            raise _failure(endpoint, f"its answer is over {MAX_REPLY_BYTES >> 20} MiB")
-    return b"".join(chunks)
+            raise failure(endpoint, f"its answer is over {MAX_REPLY_BYTES >> 20} MiB")
+    return endpoint.without_key(b"".join(chunks))
 
 
 def retry_after_s(headers: Mapping[str, str]) -> float:
@@ -200,12 +197,19 @@ def describe_transport_error(error: BaseException) -> str:
     return f"the connection failed ({type(error).__name__})"
 
 
-def _failure(endpoint: Endpoint, reason: str, upstream_status: int | None = None) -> ModelError:
+def describe_timeout(endpoint: Endpoint, limit_s: float, remedy: str) -> str:
+    return (
+        f"The model server at {endpoint.url.redacted()} gave no answer in "
+        f"{max(limit_s, 0):.3g} s. If it is only slow, raise {remedy}."
+    )
+
+
+def failure(endpoint: Endpoint, reason: str, upstream_status: int | None = None) -> ModelError:
     message = f"The model server at {endpoint.url.redacted()} failed: {reason}"
     return ModelError(message, upstream_status=upstream_status)
 
 
-def _excerpt(endpoint: Endpoint, content: bytes) -> str:
+def excerpt_of(endpoint: Endpoint, content: bytes) -> str:
     text = endpoint.scrub(content[:16384].decode(errors="replace"))
     return " ".join(text.split())[:500] or "(empty)"
 

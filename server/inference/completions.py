@@ -8,7 +8,7 @@ from taskapps.errors import TaskAppError
 from taskapps.jsontext import JsonObject, loads
 
 # The engine gave up, so the text is not what the model would have said.
-_INTERRUPTED = ("abort", "error", "server_interrupted", "insufficient_system_resource")
+INTERRUPTED = ("abort", "error", "server_interrupted", "insufficient_system_resource")
 _CONTEXT_FULL = re.compile(
     r"context_length_exceeded|exceed_context_size|maximum context length|maximum model length"
     r"|(exceeds?|longer than) (the )?(model's |available |maximum )*context"
@@ -73,7 +73,7 @@ def completion_from(body: Any) -> Completion:
     if not isinstance(calls, list) or not all(isinstance(call, dict) for call in calls):
         raise ValueError("its message's tool_calls are not a list of objects")
     finish_reason = choice.get("finish_reason")
-    if finish_reason in _INTERRUPTED or body.get("error") or choice.get("error"):
+    if finish_reason in INTERRUPTED or body.get("error") or choice.get("error"):
         raise ValueError(f"it broke off the answer (finish_reason {str(finish_reason)[:32]})")
     return Completion(message, finish_reason if isinstance(finish_reason, str) else None, body)
 

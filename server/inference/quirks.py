@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 
 from taskapps.jsontext import JsonObject
 
-DIALECTS = ("openai", "groq", "plain")
+DIALECTS = ("openai", "groq", "synth", "plain")
 HOSTED = ("openai", "groq")
+SYNTH_ONLY = ("stop_after_tool_calls", "thinking_mode", "thinking_budget", "reasoning")
 
 _VISION_MODELS = re.compile(
     r"gpt-4o|gpt-4\.1|gpt-4-turbo|gpt-5|gemini|claude|llava|pixtral|llama-4|vision|[-_.\d]vlm?\b",
@@ -24,21 +25,19 @@ class Quirk:
     rename: Mapping[str, str] = field(default_factory=dict)
     at_least: Mapping[str, int] = field(default_factory=dict)
     one_forced_tool: bool = False
+    proxied_only: bool = False
 
 
 QUIRKS = (
-    Quirk(
-        dialects=HOSTED,
-        drop=(
-            *("stop_after_tool_calls", "thinking_mode", "thinking_budget", "reasoning"),
-            *("extra_body", "chat_template_kwargs"),
-        ),
-    ),
+    Quirk(dialects=HOSTED, drop=(*SYNTH_ONLY, "extra_body", "chat_template_kwargs")),
+    # A rollout keeps them: a trainer's URL of no known vendor may be Synth's own engine.
+    Quirk(dialects=("plain",), drop=SYNTH_ONLY, proxied_only=True),
+    Quirk(dialects=("groq",), drop=("logprobs", "top_logprobs", "logit_bias")),
     Quirk(dialects=("groq",), model="^(?!.*gpt-5)", rename={"max_completion_tokens": "max_tokens"}),
     Quirk(
         dialects=("openai",),
         model=r"^o\d",
-        drop=("temperature", "top_p"),
+        drop=("temperature", "top_p", "logprobs", "top_logprobs"),
         rename={"max_tokens": "max_completion_tokens"},
     ),
     Quirk(
@@ -56,13 +55,16 @@ def is_vision_model(model: str | None) -> bool:
     return bool(model and _VISION_MODELS.search(model))
 
 
-def adapt(request: JsonObject, dialect: str) -> tuple[JsonObject, list[str]]:
+def adapt(
+    request: JsonObject, dialect: str, *, proxied: bool = False
+) -> tuple[JsonObject, list[str]]:
     """The request as its model will take it, and a note of each change."""
     request = {name: value for name, value in request.items() if value is not None}
     notes: list[str] = []
     model = str(request.get("model", "")).lower()
     for quirk in QUIRKS:
-        if dialect in quirk.dialects and re.search(quirk.model, model):
+        is_in_force = dialect in quirk.dialects and (proxied or not quirk.proxied_only)
+        if is_in_force and re.search(quirk.model, model):
             _apply(quirk, request, notes)
     return request, notes
 

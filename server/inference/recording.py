@@ -44,7 +44,10 @@ def note_completion(call: CallRecord, completion: Completion) -> None:
 def note_reply(trace: Trace, call: CallRecord, position: int, received: JsonObject) -> None:
     """Point the call at its answer, and keep what the stored message does not hold as it came."""
     call.reply = position
-    stored = trace.thread(call.thread)[position].body
+    note_differences(call, trace.thread(call.thread)[position].body, received)
+
+
+def note_differences(call: CallRecord, stored: JsonObject, received: JsonObject) -> None:
     differences = {
         name: value
         for name, value in received.items()

@@ -15,6 +15,10 @@ from yarl import URL
 from taskapps.errors import BadRequest
 
 CID_PARAMETERS = ("cid", "trace_correlation_id", "trace")
+# Our own proxy, with its vendor if one is named. Groq's SDK adds the `/openai`.
+PROXY_PATH = re.compile(
+    r"(?:/apps/[^/]+)?/proxy(?:/(?!v1/)([^/]+)(?:/openai)?)??(?:/v1)?/chat/completions/?"
+)
 
 # What a client that appends a path to the whole URL leaves at the end of a query value.
 _STRAY_PATH = re.compile(r"(/v1)?/chat/completions/?(\?|(?=&)|$)|/v1/?(\?|(?=&)|$)")
@@ -41,8 +45,7 @@ class InferenceUrl:
             origin, host, path = _parse_base(base)
         except ValueError as error:
             raise BadRequest(f"{field}: {error}", code="bad_inference_url") from None
-        pairs = quote(_repair(query), safe=_QUERY_SAFE).split("&")
-        return cls(origin, host, path, tuple(pair for pair in pairs if pair))
+        return cls(origin, host, path, query_pairs(query))
 
     def __str__(self) -> str:
         return self.origin + self.path + ("?" + "&".join(self.query) if self.query else "")
@@ -70,6 +73,10 @@ class InferenceUrl:
     def secrets(self) -> list[str]:
         pairs = (pair.rpartition("=") for pair in self.query)
         return [unquote(value) for name, _, value in pairs if name not in CID_PARAMETERS]
+
+
+def query_pairs(query: str) -> tuple[str, ...]:
+    return tuple(pair for pair in quote(_repair(query), safe=_QUERY_SAFE).split("&") if pair)
 
 
 def cid_in(query: Sequence[str]) -> str | None:

@@ -4,11 +4,13 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from urllib.parse import quote
 
 from yarl import URL
 
 from server.inference.quirks import DIALECTS
-from server.inference.urls import InferenceUrl, is_allowed_host
+from server.inference.urls import PROXY_PATH, InferenceUrl, is_allowed_host
+from server.keys import ApiKeys, find_key
 from server.settings import Settings, secret_variable
 from taskapps.errors import BadData, BadRequest, Unavailable
 
@@ -21,7 +23,8 @@ BUILT_IN = {
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]{1,128}")
 _HEADER_VALUE = re.compile(r"[\t -~]{0,8192}")
 _FRAMING_HEADERS = {"host", "content-length", "transfer-encoding", "connection"}
-_PROXY_PATH = re.compile(r"(?:/apps/[^/]+)?/proxy(?:/([^/]+))?/v1/chat/completions")
+# A shorter key, such as `password`, may be a word of the model's own.
+_UNMISTAKABLE_KEY_LENGTH = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,10 +46,19 @@ class Endpoint:
         values = [value.removeprefix("Bearer ") for value in self.headers.values()]
         for secret in sorted((*values, *self.url.secrets), key=len, reverse=True):
             if len(secret) >= 6:
-                text = text.replace(secret, "***")
+                for spelling in (secret, secret.replace("/", r"\/"), quote(secret, safe="")):
+                    text = text.replace(spelling, "***")
                 # Vendors also quote a key's two ends around a mask.
-                text = re.sub(re.escape(secret[:3]) + r"[\w-]*(?:\*{3,}|\.{3})[\w-]*", "***", text)
+                masked = re.escape(secret[:3]) + r"[\w-]{0,64}(?:\*{3,}|\.{3})[\w-]*"
+                text = re.sub(masked, "***", text)
         return text
+
+    def without_key(self, answer: bytes) -> bytes:
+        """As `scrub`, for what may be a model's answer: that loses the exact key and no more."""
+        key = self.headers.get("authorization", "").removeprefix("Bearer ")
+        if len(key) < _UNMISTAKABLE_KEY_LENGTH:
+            return answer
+        return answer.replace(key.encode(), b"***")
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,12 +68,14 @@ class Vendor:
     dialect: str
     key: str | None = field(repr=False)
 
+    @property
+    def key_variable(self) -> str:
+        return _variable(self.name, "API_KEY")
+
     def endpoint(self) -> Endpoint:
         """Raises Unavailable for a built-in vendor with no key. An added one may need none."""
         if not self.key and self.name in BUILT_IN:
-            message = (
-                f"The server has no key for {self.name}. Set {_variable(self.name, 'API_KEY')}."
-            )
+            message = f"The server has no key for {self.name}. Set {self.key_variable}."
             raise Unavailable(message, code=f"missing_{self.name}_api_key")
         return Endpoint(self.url, self.name, self.dialect, _bearer(self.key))
 
@@ -69,6 +83,7 @@ class Vendor:
 class Vendors:
     def __init__(self, settings: Settings) -> None:
         self._allowed_hosts = settings.inference_hosts
+        self._own_keys = ApiKeys.load(settings.home) if find_key(settings.home) else None
         names = [name for name in BUILT_IN if BUILT_IN[name] or _setting(name, "BASE_URL")]
         names += [name.lower() for name in settings.vendors]
         self.by_name = {name: _read_vendor(name) for name in names}
@@ -88,6 +103,15 @@ class Vendors:
                 code="unknown_provider",
             )
         return self.by_name[name.lower()]
+
+    def for_provider(
+        self, name: str, api_key: str | None, extra_headers: Mapping[str, str]
+    ) -> Endpoint:
+        """The endpoint for a caller that names a vendor and gives no URL."""
+        vendor = self.named(name)
+        api_key, extra_headers = self._without_own_keys(api_key, extra_headers)
+        endpoint = replace(vendor, key=api_key or vendor.key).endpoint()
+        return endpoint.with_headers(extra_headers)
 
     def resolve(
         self,
@@ -109,12 +133,26 @@ class Vendors:
         if not is_configured and not is_allowed_host(url, self._allowed_hosts):
             message = f"{url.host} is not among the server's TASKAPPS_INFERENCE_HOSTS."
             raise BadRequest(message, code="host_not_allowed")
+        if vendor:
+            api_key, extra_headers = self._without_own_keys(api_key, extra_headers or {})
         headers = _bearer((api_key or "").strip() or (vendor.key if vendor else None))
         name, dialect = (vendor.name, vendor.dialect) if vendor else ("custom", "plain")
         return Endpoint(url, name, dialect, headers).with_headers(extra_headers or {})
 
+    def _without_own_keys(
+        self, api_key: str | None, headers: Mapping[str, str]
+    ) -> tuple[str | None, Mapping[str, str]]:
+        """A caller that expects to go through our proxy sends our key, which no vendor may see."""
+
+        def is_ours(value: str) -> bool:
+            spellings = [(name, value.encode()) for name in (b"authorization", b"x-api-key")]
+            return bool(self._own_keys and self._own_keys.admit(spellings))
+
+        kept = {name: value for name, value in headers.items() if not is_ours(value)}
+        return api_key.strip() if api_key and not is_ours(api_key) else None, kept
+
     def _behind_own_proxy(self, url: InferenceUrl, own_host: str | None) -> Vendor | None:
-        proxy = _PROXY_PATH.fullmatch(url.path)
+        proxy = PROXY_PATH.fullmatch(url.path)
         if not proxy or not own_host:
             return None
         is_us = _loopback_as_one(url.origin.partition("://")[2]) == _loopback_as_one(own_host)

@@ -1,0 +1,79 @@
+"""A proxied call from end to end: admit it, relay it, and record it before its reply ends."""
+
+import asyncio
+import logging
+
+from server.inference.client import InferenceClient
+from server.inference.vendors import Vendors
+from server.proxy.recorder import Exchange, Recorder
+from server.proxy.relay import Emit, Relay
+from server.proxy.replies import Reply, error_body, error_reply
+from server.proxy.requests import Address, prepare
+from server.proxy.streams import event_of
+from server.rollouts.admission import Admission
+from server.settings import Settings
+from server.traces.store import TraceStore
+from taskapps.apps import TaskApp
+from taskapps.errors import BadRequest, NotFound, TaskAppError
+
+log = logging.getLogger("taskapps.proxy")
+
+
+class Proxy:
+    def __init__(
+        self, settings: Settings, vendors: Vendors, client: InferenceClient, store: TraceStore
+    ) -> None:
+        self.admission = Admission("The proxy", settings)
+        self._vendors = vendors
+        self._client = client
+        self._recorder = Recorder(store, settings.max_live_episodes)
+
+    async def close(self) -> None:
+        await self._recorder.close()
+
+    async def call(self, address: Address, app: TaskApp | None, body: bytes, emit: Emit) -> Reply:
+        """`app`, which must be loaded, lends its options. Cancelling closes the vendor's call.
+
+        Raises TaskAppError only for a call that was never made.
+        """
+        try:
+            vendor = self._vendors.named(address.vendor)
+        except BadRequest as error:
+            raise NotFound(error.message, code=error.code) from None
+        environment = app.loaded.environment if app and app.loaded else None
+        endpoint = vendor.endpoint()
+        request, notes = prepare(body, vendor.dialect, getattr(environment, "system_hint", None))
+        async with self.admission:
+            # Before the call: it fixes the turn, and spends no tokens that could not be recorded.
+            home = await self._recorder.find_home(address.cid, app) if address.cid else None
+            exchange = Exchange(address.cid, app, endpoint, request, notes, home)
+            read = getattr(environment, "call_from_proxied_text", None)
+            relay = Relay(self._client, vendor, exchange, read)
+            try:
+                return await self._relay_and_record(relay, exchange, emit)
+            except TaskAppError as error:
+                if error.status >= 500:
+                    cause = error if error.status == 500 and error.__cause__ else None
+                    log.warning("A proxied call failed: %s", error.message, exc_info=cause)
+                if relay.is_streaming:
+                    return Reply(200, event_of(error_body(error)))
+                reply = error_reply(error)
+                reply.headers |= relay.headers
+                return reply
+
+    async def _relay_and_record(self, relay: Relay, exchange: Exchange, emit: Emit) -> Reply:
+        try:
+            return await relay.run(emit)
+        except BaseException as error:
+            if exchange.completion is None:
+                exchange.error = _as_ours(error).body()
+            raise
+        finally:
+            if exchange.cid:
+                await self._recorder.record(exchange)
+
+
+def _as_ours(error: BaseException) -> TaskAppError:
+    if isinstance(error, asyncio.CancelledError):
+        return TaskAppError("The caller left before the answer ended.", code="cancelled")
+    return error if isinstance(error, TaskAppError) else TaskAppError(type(error).__name__)
