@@ -58,11 +58,14 @@ def _fit(
         first = kept // 2
         gap = [{"turns_left_out": len(rows) - kept}] if kept < len(rows) else []
         listed = [*rows[:first], *gap, *rows[len(rows) - (kept - first) :]]
-        text = _encode(_cut({**head, key: listed, **tail}, longest))
+        text = dumps(_cut({**head, key: listed, **tail}, longest))
+        if len(text) <= max_chars or not longest:  # escaping is slow, and only adds
+            text = _MARKUP.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
         if len(text) <= max_chars or not longest:
             return text
         if longest > SHORTEST_CUT:
-            longest = max(longest * 2 // 3, SHORTEST_CUT)
+            shrink = min(max_chars / len(text), 0.75)
+            longest = max(int(longest * max(shrink, 0.25)), SHORTEST_CUT)
         elif kept:
             kept = min(kept - 1, kept * max_chars // len(text))
         else:
@@ -80,7 +83,3 @@ def _cut(value: object, longest: int) -> object:
     return (
         f"{value[:half]} (… {len(value) - 2 * half} characters cut …) {value[len(value) - half :]}"
     )
-
-
-def _encode(value: object) -> str:
-    return _MARKUP.sub(lambda found: f"\\u{ord(found[0]):04x}", dumps(value))

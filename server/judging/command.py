@@ -40,7 +40,8 @@ def read_settings(
         # The file's URL would win over a provider, and its key was meant for its own judge.
         given = {"inference_url": None, "api_key": None, "extra_headers": None} | given
     chosen = {"name": "judge"} | read.model_dump(exclude_unset=True) | given
-    chosen["api_key"] = chosen.get("api_key") or secret_variable("TASKAPPS_JUDGE_API_KEY")
+    if chosen.get("inference_url") and not chosen.get("api_key"):  # a provider has its own
+        chosen["api_key"] = secret_variable("TASKAPPS_JUDGE_API_KEY")
     try:
         if stated := {name: value for name, value in weights.items() if value is not None}:
             blend = RewardWeights(**(blend.model_dump() if blend else {"env": 0}) | stated)

@@ -90,8 +90,11 @@ class TracedModel:
             call.error = {"code": "cancelled", "message": "Its verdict was no longer needed."}
             raise
         # Its reasons go to the caller, and its server may echo our credentials.
-        text = endpoint.scrub(text_of(completion.message))
-        received = {**completion.message, "content": text}
+        said = completion.message | {"content": text_of(completion.message)}
+        received = {
+            key: endpoint.scrub(each) for key, each in said.items() if isinstance(each, str)
+        }
+        text = received["content"]
         position = self._store({"role": "assistant", "content": text}, turn)
         note_reply(trace, call, position, received)
         return ChatReply(text, completion.finish_reason)
