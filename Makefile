@@ -5,7 +5,7 @@ PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
 	&& echo $$python && break; done)
 BIN := .venv/bin
 UV := $(BIN)/uv
-PEERS := .peers/synth-ai
+PEERS := .peers/synth-ai .peers/synth-ai-0.2.9
 export PATH := $(CURDIR)/.tools/icarus/bin:$(PATH)
 
 .PHONY: serve test test-exhaustive test-real-model lint benchmarks install peers lock
@@ -46,14 +46,17 @@ $(UV):
 	$(BIN)/pip install --quiet uv
 
 .venv/installed: pyproject.toml requirements.lock | $(UV)
-	$(UV) pip install --quiet --python .venv --requirement requirements.lock --editable .
+	$(UV) pip install --quiet --compile-bytecode --python .venv --requirement requirements.lock --editable .
 	touch $@
 
 # Other projects' packages, each apart from ours, to test and measure against.
 .peers/%: tests/peers/%.txt | $(UV)
 	$(UV) venv --quiet --allow-existing --python $(BIN)/python $@
-	$(UV) pip install --quiet --python $@ --requirement $< || { rm -rf $@; exit 1; }
+	$(UV) pip install --quiet --python $@ $(PEER_FLAGS) --requirement $< || { rm -rf $@; exit 1; }
 	touch $@
+
+# Only its exporter script is run, which needs none of its dependencies.
+.peers/synth-ai-0.2.9: PEER_FLAGS := --no-deps
 
 # torch comes through pip, which honours a pip configuration that points to a CPU build.
 .peers/torch: tests/peers/torch.txt | $(UV)

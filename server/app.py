@@ -7,6 +7,7 @@ from importlib.metadata import version
 from fastapi import FastAPI
 
 from server import startup
+from server.evaluation import scores
 from server.keys import ApiKeys
 from server.routes import about, episodes, proxy, rollouts, viewer
 from server.routes.errors import install_error_handlers
@@ -40,7 +41,7 @@ def create_app(settings: Settings | None = None, registry: Registry | None = Non
         lifespan=lifespan,
     )
     for prefix in ("", APP_PREFIX):
-        for routes in (rollouts, episodes, proxy, about):
+        for routes in (rollouts, episodes, proxy, scores, about):
             routes.add_routes(app, prefix)
     viewer.add_routes(app)
     install_error_handlers(app)

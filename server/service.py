@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from server.inference.client import InferenceClient
 from server.inference.vendors import Vendors
 from server.proxy.proxy import Proxy
+from server.rollouts.background import Background
 from server.rollouts.host import Host
 from server.rollouts.open_episodes import OpenEpisodes
 from server.settings import Settings
@@ -26,6 +27,7 @@ class Service:
     host: Host
     open_episodes: OpenEpisodes
     proxy: Proxy
+    background: Background
 
 
 @asynccontextmanager
@@ -48,4 +50,9 @@ async def open_service(
         host = Host(settings, registry, store)
         proxy = Proxy(settings, vendors, inference, store)
         stack.push_async_callback(proxy.close)
-        yield Service(settings, registry, vendors, store, inference, host, open_episodes, proxy)
+        background = Background(store)
+        stack.callback(asyncio.create_task(background.renew_forever()).cancel)
+        stack.push_async_callback(background.close, settings.drain_s)
+        yield Service(
+            settings, registry, vendors, store, inference, host, open_episodes, proxy, background
+        )

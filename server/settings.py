@@ -53,6 +53,7 @@ class Settings(BaseModel):
     max_queued: Annotated[int, Field(ge=0)] = 4096
     max_live_episodes: PositiveInt = 8192
     idle_timeout_s: PositiveFloat = 3600
+    drain_s: Annotated[float, Field(ge=0)] = 60
 
     @classmethod
     def from_environment(cls, environ: Mapping[str, str] = os.environ) -> Self:

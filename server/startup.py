@@ -65,5 +65,5 @@ def _configure_logging() -> None:
     if not log.handlers and not logging.root.handlers:
         handler = logging.StreamHandler()
         handler.setFormatter(logging.Formatter("%(levelname)s: %(message)s"))
-        log.addHandler(handler)
+        logging.root.addHandler(handler)  # plugins' warnings too
         log.setLevel(logging.INFO)

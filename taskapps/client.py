@@ -4,17 +4,29 @@ import asyncio
 import os
 import random
 import threading
-from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
-from typing import Any, Self, TypeVar, cast
+from collections.abc import (
+    AsyncGenerator,
+    Awaitable,
+    Callable,
+    Coroutine,
+    Iterator,
+    Mapping,
+    Sequence,
+)
+from typing import Annotated, Any, Self, TypeVar, cast
 from urllib.parse import quote
 
 import aiohttp
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, TypeAdapter
 
 from taskapps.contracts import (
+    BatchLine,
+    BatchRequest,
+    ForkRequest,
     InfoResponse,
     InitializeRequest,
     InitializeResponse,
+    RolloutJob,
     RolloutRequest,
     RolloutResponse,
     StepRequest,
@@ -26,6 +38,8 @@ from taskapps.jsontext import JsonObject, dump_bytes, loads
 
 Result = TypeVar("Result")
 Body = BaseModel | Mapping[str, Any]
+
+_BATCH_LINE: TypeAdapter[BatchLine] = TypeAdapter(Annotated[BatchLine, Field(discriminator="type")])
 
 
 class TaskAppClient:
@@ -77,6 +91,33 @@ class TaskAppClient:
 
     async def rollout(self, request: RolloutRequest | Mapping[str, Any]) -> RolloutResponse:
         return RolloutResponse.model_validate(await self.request("POST", "/rollout", request))
+
+    async def batch(
+        self, request: BatchRequest | Mapping[str, Any]
+    ) -> AsyncGenerator[BatchLine, None]:
+        """Results, failures and groups as they finish. Leaving early cancels the rest."""
+        async with await self._open("POST", "/rollout/batch", request) as response:
+            pending = bytearray()
+            while chunk := await self._reading(response.content.readany()):
+                pending += chunk
+                if b"\n" not in chunk:
+                    continue
+                *lines, pending = pending.split(b"\n")
+                for line in map(_BATCH_LINE.validate_json, lines):
+                    if line.type == "end":
+                        return
+                    yield line
+        raise TaskAppError("The batch broke off.", code="connection_lost", status=502)
+
+    async def submit(self, request: RolloutRequest | Mapping[str, Any]) -> RolloutJob:
+        """Start a rollout without waiting for it."""
+        return RolloutJob.model_validate(await self.request("POST", "/rollout?wait=false", request))
+
+    async def poll(self, job_id: str) -> RolloutJob:
+        return RolloutJob.model_validate(await self.request("GET", f"/rollout/{quote(job_id)}"))
+
+    async def cancel(self, job_id: str) -> RolloutJob:
+        return RolloutJob.model_validate(await self.request("DELETE", f"/rollout/{quote(job_id)}"))
 
     async def request(self, method: str, path: str, body: Body | None = None) -> Any:
         """Any route, as plain JSON."""
@@ -140,6 +181,9 @@ class EnvClient:
     async def step(self, app: str, request: StepRequest | Mapping[str, Any]) -> StepResponse:
         return StepResponse.model_validate(await self._post(app, "step", request))
 
+    async def fork(self, app: str, request: ForkRequest | Mapping[str, Any]) -> InitializeResponse:
+        return InitializeResponse.model_validate(await self._post(app, "fork", request))
+
     async def terminate(self, app: str, request: Mapping[str, Any]) -> None:
         await self._post(app, "terminate", request)
 
@@ -184,6 +228,28 @@ class SyncTaskAppClient:
     def rollout(self, request: RolloutRequest | Mapping[str, Any]) -> RolloutResponse:
         return self._wait(self._client.rollout(request))
 
+    def batch(self, request: BatchRequest | Mapping[str, Any]) -> Iterator[BatchLine]:
+        lines = self._client.batch(request)
+
+        async def next_line() -> BatchLine | None:
+            return await anext(lines, None)
+
+        try:
+            while line := self._wait(next_line()):
+                yield line
+        finally:
+            if not self._loop.is_closed():
+                asyncio.run_coroutine_threadsafe(lines.aclose(), self._loop)
+
+    def submit(self, request: RolloutRequest | Mapping[str, Any]) -> RolloutJob:
+        return self._wait(self._client.submit(request))
+
+    def poll(self, job_id: str) -> RolloutJob:
+        return self._wait(self._client.poll(job_id))
+
+    def cancel(self, job_id: str) -> RolloutJob:
+        return self._wait(self._client.cancel(job_id))
+
     def request(self, method: str, path: str, body: Body | None = None) -> Any:
         return self._wait(self._client.request(method, path, body))
 
@@ -206,6 +272,9 @@ class SyncEnvClient:
 
     def step(self, app: str, request: StepRequest | Mapping[str, Any]) -> StepResponse:
         return cast(StepResponse, self._wait(self._env.step(app, request)))
+
+    def fork(self, app: str, request: ForkRequest | Mapping[str, Any]) -> InitializeResponse:
+        return cast(InitializeResponse, self._wait(self._env.fork(app, request)))
 
     def terminate(self, app: str, request: Mapping[str, Any]) -> None:
         self._wait(self._env.terminate(app, request))

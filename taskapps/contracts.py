@@ -11,6 +11,7 @@ from taskapps.judge_config import JudgeConfig, RubricConfig
 
 MAX_OPS = 100_000
 MAX_CALLS_PER_STEP = 256
+MAX_BATCH = 4096
 
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 StopReason = Literal[
@@ -193,6 +194,68 @@ class RolloutResponse(ReplyBody):
     trace: JsonObject | None
 
 
+class RolloutJob(ReplyBody):
+    id: str
+    status: Literal["running", "completed", "failed", "cancelled"]
+    response: RolloutResponse | None
+    error: JsonObject | None
+    """`code`, `message`, and the `status` that a waiting caller would have had."""
+
+
+class BatchRequest(RequestBody):
+    requests: list[RolloutRequest] = Field(default_factory=list, max_length=MAX_BATCH)
+    """Those with the same app, seed and options form a group."""
+    request: RolloutRequest | None = None
+    """In place of `requests`: played `group_size` times for each seed, with `-<index>` added to
+    its `run_id` and its cid. With an `env_id`, each member plays a fork of that episode."""
+    seeds: list[Seed] = Field(default_factory=list, max_length=MAX_BATCH)
+    group_size: Annotated[int, Field(ge=1, le=MAX_BATCH)] = 1
+    max_concurrency: Count | None = None
+    scale_advantages: bool = True
+    """Divide by the group's standard deviation, as GRPO does."""
+
+
+class BatchResult(ReplyBody):
+    type: Literal["result"]
+    index: int
+    group: int
+    run_id: str
+    cid: str
+    response: RolloutResponse
+
+
+class BatchFailure(ReplyBody):
+    type: Literal["error"]
+    index: int
+    group: int
+    run_id: str
+    cid: str
+    status: int
+    error: JsonObject
+
+
+class BatchGroup(ReplyBody):
+    """Follows the last member of its group. A member that failed has null for both numbers."""
+
+    type: Literal["group"]
+    group: int
+    seed: int | None
+    indexes: list[int]
+    rewards: list[float | None]
+    advantages: list[float | None]
+
+
+class BatchEnd(ReplyBody):
+    """The last line. A stream without it broke off."""
+
+    type: Literal["end"]
+    rollouts: int
+    failed: int
+
+
+BatchLine = BatchResult | BatchFailure | BatchGroup | BatchEnd
+
+
 class InitializeRequest(Presentation):
     seed: Seed = 0
     config: JsonObject = Field(default_factory=dict)
@@ -237,6 +300,16 @@ class StepResponse(ReplyBody):
     """A limit has ended the episode."""
     info: JsonObject
     step_idx: int
+
+
+class ForkRequest(RequestBody):
+    env_id: Label
+    """A live or stored episode. A rollout's is its `episode_id`."""
+    step: Annotated[int, Field(ge=0)] | None = None
+    """How many of its turns to keep. By default all."""
+    run_id: Label | None = None
+    cid: Label | None = None
+    training_session_id: Label | None = None
 
 
 class TerminateRequest(RequestBody):

@@ -49,6 +49,8 @@ class Environment:
     sampling: ClassVar[Sampling] = Sampling()
     auto_vision: ClassVar[bool] = False
     """Show frames to known vision models unless the request says otherwise."""
+    system_hint: ClassVar[str | None] = None
+    """Added to the system message of calls that pass through this app's `/proxy`."""
     rubrics: ClassVar[object] = None
     """A `rubrics.RubricBundle`: shown by `/info`, and scored when a rollout asks for it."""
 
@@ -115,6 +117,11 @@ class Environment:
 
     def baseline(self) -> ToolCall | None:
         """The next call of a scripted policy or reference solution, if there is one."""
+        return None
+
+    @classmethod
+    def call_from_proxied_text(cls, text: str) -> ToolCall | None:
+        """Give a reply that passes through this app's `/proxy` with no tool call one."""
         return None
 
     # Branching

@@ -106,6 +106,21 @@ class Episode:
     async def inspect(self) -> JsonObject:
         return await self._call_if_defined("inspect") or {}
 
+    async def branch(self) -> Self | None:
+        """A separate episode in the same state, if the environment takes snapshots."""
+        snapshot = await self._call_if_defined("snapshot")
+        if snapshot is None:
+            return None
+        twin = await self.start(self.app, self.seed, self.config)
+        try:
+            await twin._runner.call(twin._method("restore"), snapshot)
+        except BaseException:
+            await twin.close()
+            raise
+        twin.turns, twin.achievements = list(self.turns), list(self.achievements)
+        twin.total_reward, twin._data = self.total_reward, self._data
+        return twin
+
     def outcome(self) -> Outcome:
         outcome = self.ask("outcome")
         score = self.total_reward if outcome.score is None else _finite(outcome.score, "score")

@@ -38,6 +38,13 @@ class TaskAppError(Exception):
         self.status = status or self.status
         self.details = details
 
+    @staticmethod
+    def of(error: BaseException) -> "TaskAppError":
+        """Any exception as one of ours. A bug's own words may hold anything, and are left out."""
+        if isinstance(error, TaskAppError):
+            return error
+        return TaskAppError(f"The server failed ({type(error).__name__}); its log has the cause.")
+
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.message,), vars(self) | {"details": dict(self.details)}
 

@@ -95,3 +95,5 @@ class Sampling:
     temperature: float | None = None
     top_p: float | None = None
     max_tokens: int | None = None
+    model: str | None = None
+    inference_url: str | None = None

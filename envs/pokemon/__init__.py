@@ -6,7 +6,7 @@ from taskapps import register_task_app, require_package
 
 def _check() -> None:
     for package in ("pyboy", "PIL"):
-        require_package(package, install="pip install 'taskapps[pokemon]'")
+        require_package(package, install="pip install '.[pokemon]'")
     read_rom()
 
 

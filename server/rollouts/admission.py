@@ -14,13 +14,16 @@ class Admission:
         self._capacity = settings.max_running + settings.max_queued
         self._slots = asyncio.Semaphore(settings.max_running)
 
-    async def __aenter__(self) -> None:
+    def refuse_if_full(self) -> None:
         if self.running + self.queued >= self._capacity:
             raise Unavailable(
                 f"{self._app} is at its limit of {self._capacity} requests. Try again, or raise "
                 "TASKAPPS_MAX_RUNNING or TASKAPPS_MAX_QUEUED.",
                 code="overloaded",
             )
+
+    async def __aenter__(self) -> None:
+        self.refuse_if_full()
         self.queued += 1
         try:
             await self._slots.acquire()

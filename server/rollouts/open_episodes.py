@@ -14,6 +14,7 @@ from server.settings import Settings
 from server.traces.records import EpisodeRecord
 from server.traces.store import TraceStore
 from taskapps.apps import TaskApp
+from taskapps.episode import Episode
 from taskapps.errors import Conflict, NotFound, Unavailable
 
 log = logging.getLogger("taskapps.episodes")
@@ -24,6 +25,8 @@ class _Entry:
     session: Session | None = None
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     holders: int = 0
+    branching: int = 0
+    """Those of the holders that only take a snapshot, which is worth waiting for."""
     is_shared: bool = False
     """Another process has played it, so ours may be behind."""
 
@@ -80,9 +83,28 @@ class OpenEpisodes:
                     if session.record.status != "open":
                         await self._drop(entry)
         finally:
-            entry.holders -= 1
-            if entry.session is None and not entry.holders:
-                self._entries.pop(env_id, None)
+            self._release(env_id, entry)
+
+    async def branch(self, env_id: str, step: int) -> Episode | None:
+        """A copy by snapshot, if the episode is in memory at that step and not being played."""
+        entry = self._entries.get(env_id)
+        if entry is None or (entry.lock.locked() and entry.holders > entry.branching):
+            return None
+        entry.holders += 1
+        entry.branching += 1
+        try:
+            async with entry.lock:
+                episode = entry.session.episode if entry.session else None
+                is_there = episode is not None and episode.last.number == step
+                return await episode.branch() if episode and is_there else None
+        finally:
+            entry.branching -= 1
+            self._release(env_id, entry)
+
+    def _release(self, env_id: str, entry: _Entry) -> None:
+        entry.holders -= 1
+        if entry.session is None and not entry.holders:
+            self._entries.pop(env_id, None)
 
     async def expire_forever(self) -> None:
         while True:

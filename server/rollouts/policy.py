@@ -35,29 +35,43 @@ class Target:
     endpoint: Endpoint | None
 
 
+def inference_url_of(request: RolloutRequest) -> InferenceUrl | None:
+    given = (request.policy.config.inference_url or "").strip()
+    return InferenceUrl.parse(given) if given else None
+
+
+def with_policy(request: RolloutRequest, changes: JsonObject) -> RolloutRequest:
+    """A copy of the request with these keys of `policy.config` set."""
+    config = request.policy.config.model_copy(update=changes)
+    return request.model_copy(
+        update={"policy": request.policy.model_copy(update={"config": config})}
+    )
+
+
+def cid_and_mode(request: RolloutRequest, url: InferenceUrl | None) -> tuple[str, str]:
+    config = request.policy.config
+    named = (config.trace_correlation_id, config.trace)
+    cid = next((each.strip() for each in named if isinstance(each, str) and each.strip()), None)
+    cid = cid or (url.cid if url else None)
+    return cid or f"trace_{request.run_id}", request.mode or ("rl" if cid else "eval")
+
+
 def find_target(
     request: RolloutRequest, vendors: Vendors, own_host: str | None, needs_model: bool
 ) -> Target:
     config = request.policy.config
-    given = (config.inference_url or "").strip()
-    url = InferenceUrl.parse(given) if given else None
+    url = inference_url_of(request)
     provider = config.provider or config.vendor
     if url is None and needs_model and not provider:
         raise BadRequest(
             "policy.config.inference_url is missing. Give the model server's URL, or a provider.",
             code="missing_inference_url",
         )
-    named = (config.trace_correlation_id, config.trace)
-    cid = next((each.strip() for each in named if isinstance(each, str) and each.strip()), None)
-    cid = cid or (url.cid if url else None)
-    mode = request.mode or ("rl" if cid else "eval")
-    cid = cid or f"trace_{request.run_id}"
+    cid, mode = cid_and_mode(request, url)
     if url is None and needs_model and provider:
-        vendor = vendors.named(provider)
-        endpoint = replace(vendor, key=config.api_key or vendor.key).endpoint()
+        endpoint = vendors.for_provider(provider, config.api_key, config.extra_headers)
         url = endpoint.url.with_cid(cid) if mode == "rl" else endpoint.url
-        endpoint = replace(endpoint, url=url).with_headers(config.extra_headers)
-        return Target(cid, mode, url.redacted(), endpoint)
+        return Target(cid, mode, url.redacted(), replace(endpoint, url=url))
     if url is None:
         return Target(cid, mode, "", None)
     url = url.with_cid(cid) if mode == "rl" else url

@@ -10,15 +10,16 @@ from server.judging.judgement import judge_rollout
 from server.judging.plan import plan_rollout
 from server.rollouts.actions import PlannedTurn, plan_turns, plays_freely, read_ops
 from server.rollouts.host import new_record
-from server.rollouts.policy import Policy, Target, find_target
+from server.rollouts.policy import Policy, Target, find_target, with_policy
 from server.rollouts.reply import Progress, build_reply
 from server.rollouts.session import Session, mark_unscored
 from server.service import Service
 from server.traces.records import EpisodeRecord
 from taskapps.apps import LoadedApp, TaskApp
-from taskapps.contracts import RolloutRequest, StopReason
-from taskapps.errors import TaskAppError
+from taskapps.contracts import Presentation, RolloutRequest, StopReason
+from taskapps.errors import BadRequest, TaskAppError
 from taskapps.jsontext import JsonObject
+from taskapps.values import Sampling
 
 
 async def run_rollout(
@@ -29,10 +30,12 @@ async def run_rollout(
     A TaskAppError means no reward. Cancelling stops the model's call and stores what was played.
     """
     loaded = await service.host.load(app)
+    request = _with_apps_model(request, loaded.environment.sampling)
     rollout = _Rollout(service, loaded, request, own_host)
     async with service.host.admission[app.name]:
         if request.env.env_id:
             async with service.open_episodes.hold(app, request.env.env_id, refresh=True) as session:
+                rollout = _Rollout(service, loaded, _as_presented(request, session), own_host)
                 rollout.label(session.record)
                 return await rollout.play(session)
         config = request.policy.config
@@ -50,6 +53,25 @@ async def run_rollout(
             return await rollout.play(session)
         finally:
             await session.close()
+
+
+def _with_apps_model(request: RolloutRequest, defaults: Sampling) -> RolloutRequest:
+    config, changes = request.policy.config, {}
+    if defaults.model and not config.model:
+        changes["model"] = defaults.model
+    if defaults.inference_url and not (config.inference_url or config.provider or config.vendor):
+        changes["inference_url"] = defaults.inference_url
+    return with_policy(request, changes) if changes else request
+
+
+def _as_presented(request: RolloutRequest, session: Session) -> RolloutRequest:
+    """A continued conversation goes on as it began, but for what the request sets anew."""
+    config = request.policy.config
+    if config.system_prompt not in (None, session.system_prompt()):
+        message = "policy.config.system_prompt: a continued episode keeps the one it began with."
+        raise BadRequest(f"{message} Leave it out, or give it to initialize.")
+    session.present(config.model_dump(include=set(Presentation.model_fields), exclude_unset=True))
+    return with_policy(request, {"use_tools": session.presentation.use_tools})
 
 
 class _Rollout:

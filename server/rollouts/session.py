@@ -47,6 +47,13 @@ class Session:
     def presentation(self) -> Presentation:
         return self.conversation.presentation
 
+    def present(self, changes: JsonObject) -> None:
+        """Change how the turns from here on are shown."""
+        shown = self.record.metadata["presentation"] | changes
+        shown["use_vision"] = bool(shown["use_vision"] or shown.get("image_only_mode"))
+        self.record.metadata["presentation"] = shown
+        self.conversation.presentation = Presentation.model_validate(shown)
+
     def system_prompt(self) -> str:
         if self.presentation.system_prompt is not None:
             return self.presentation.system_prompt
@@ -123,7 +130,7 @@ def mark_unscored(record: EpisodeRecord, error: BaseException) -> None:
     if not isinstance(error, Exception):
         record.status, record.stop_reason = "cancelled", "cancelled"
         return
-    failure = error if isinstance(error, TaskAppError) else TaskAppError(type(error).__name__)
+    failure = TaskAppError.of(error)
     record.status, record.stop_reason, record.error = "failed", "error", failure.body()
     failure.details["episode_id"] = record.id
     if failure.status == 500:

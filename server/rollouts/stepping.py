@@ -1,16 +1,20 @@
 """An episode whose caller gives the actions: initialize, step and terminate."""
 
+import hashlib
 from contextlib import suppress
 
 from server.rollouts.actions import read_action
 from server.rollouts.host import new_record
+from server.rollouts.replay import rebuild
 from server.rollouts.session import Session, frame_fields, mark_unscored
 from server.service import Service
+from server.traces.records import Trace, TurnRecord
 from server.traces.writer import StaleWrite
 from taskapps.apps import TaskApp
 from taskapps.contracts import InitializeRequest, StepRequest
 from taskapps.errors import BadRequest, Conflict, EnvironmentFault, NotFound
-from taskapps.jsontext import JsonObject
+from taskapps.jsontext import JsonObject, dump_bytes
+from taskapps.parsing import text_of
 from taskapps.values import ToolCall
 
 
@@ -51,41 +55,67 @@ async def publish(service: Service, session: Session) -> JsonObject:
     return {"env_id": record.id, "observation": observation, "info": info, "step_idx": record.turns}
 
 
-async def step(service: Service, app: TaskApp, request: StepRequest) -> JsonObject:
-    if not request.env_id:
+async def step(
+    service: Service, app: TaskApp, request: StepRequest, idempotency_key: str | None = None
+) -> JsonObject:
+    if not (env_id := request.env_id):
         message = "env_id is missing. Give the one that initialize returned."
         raise BadRequest(message, code="missing_env_id", status=400)
+    key = _request_key(idempotency_key, request) if idempotency_key else None
     async with service.host.admission[app.name]:
         try:
-            return await _step(service, app, request.env_id, request, refresh=False)
-        except StaleWrite:
-            # Our copy was behind. A second refusal is a real race, and the caller's to see.
-            return await _step(service, app, request.env_id, request, refresh=True)
+            try:
+                return await _step(service, app, env_id, request, key, refresh=False)
+            except StaleWrite:
+                # Our copy was behind. A second refusal is a real race, and the caller's to see.
+                return await _step(service, app, env_id, request, key, refresh=True)
+        except Conflict:
+            # The step that moved or ended the episode may be this very one.
+            trace = await service.store.load(env_id) if key else None
+            if key and trace and (earlier := _turn_with_key(trace, key)):
+                return await _repeat(app, trace, earlier)
+            raise
 
 
 async def _step(
-    service: Service, app: TaskApp, env_id: str, request: StepRequest, refresh: bool
+    service: Service,
+    app: TaskApp,
+    env_id: str,
+    request: StepRequest,
+    key: str | None,
+    refresh: bool,
 ) -> JsonObject:
     async with service.open_episodes.hold(app, env_id, refresh) as session:
+        trace = session.trace
+        if key and (earlier := _turn_with_key(trace, key)):
+            if earlier.number < session.record.turns:
+                return await _repeat(app, trace, earlier)
+            return _step_reply(trace, earlier, await _observation(session))
         if request.step_idx not in (None, session.record.turns):
             message = f"The episode is at step {session.record.turns}, not {request.step_idx}."
             raise StaleWrite(f"{message} Nothing was played.", step_idx=session.record.turns)
         try:
-            turn = await session.play(*_read_step(session, request))
+            await session.play(*_read_step(session, request))
+            trace.turns[-1].request_key = key
             observation = await _observation(session)
             if session.episode.ended:
                 session.finish()
         except EnvironmentFault as error:
             mark_unscored(session.record, error)
-            await service.store.save(session.trace)
+            await service.store.save(trace)
             raise
-        await service.store.save(session.trace)
-    info = {**turn.info, "total_reward": session.episode.total_reward}
+        await service.store.save(trace)
+        return _step_reply(trace, trace.turns[-1], observation)
+
+
+def _step_reply(trace: Trace, turn: TurnRecord, observation: JsonObject) -> JsonObject:
+    total = sum(each.reward for each in trace.turns[: turn.number + 1])
+    info = {**turn.info, "total_reward": total}
     if turn.invalid:
         info["invalid"] = turn.invalid
-    if session.record.status == "completed":
-        info["stop_reason"] = session.record.stop_reason
-        info["outcome_score"] = session.record.outcome_score
+    if turn.terminated or turn.truncated:
+        info["stop_reason"] = trace.episode.stop_reason
+        info["outcome_score"] = trace.episode.outcome_score
     return {
         "observation": observation,
         "reward": turn.reward,
@@ -94,6 +124,43 @@ async def _step(
         "info": info,
         "step_idx": turn.number,
     }
+
+
+def _request_key(idempotency_key: str, request: StepRequest) -> str:
+    """`<key>:<action>`, both hashed."""
+    parts = (idempotency_key.encode(), dump_bytes([request.action, request.tool_calls]))
+    return ":".join(hashlib.sha256(part).hexdigest()[:24] for part in parts)
+
+
+def _turn_with_key(trace: Trace, key: str) -> TurnRecord | None:
+    name = key.partition(":")[0]
+    turn = next((each for each in trace.turns if (each.request_key or "").startswith(name)), None)
+    if turn and turn.request_key != key:
+        message = "This Idempotency-Key was used for another action. Use a new one."
+        raise BadRequest(message, code="idempotency_key_reused")
+    # A turn after which the environment failed was never answered, and has no reward to repeat.
+    is_unanswered = trace.episode.status == "failed" and turn is trace.turns[-1]
+    return None if is_unanswered else turn
+
+
+async def _repeat(app: TaskApp, trace: Trace, turn: TurnRecord) -> JsonObject:
+    """The reply that an earlier step had. Only a replay gives its bulky observation again."""
+    turns = trace.turns[: turn.number + 1]
+    try:
+        episode = await rebuild(app, trace.episode, turns)
+    except Conflict:
+        told = (
+            text_of(m.body)
+            for m in trace.thread()
+            if m.turn == turn.number and m.body["role"] != "assistant"
+        )
+        observation = {"text": "\n\n".join(filter(None, told)), **turn.observation}
+        return _step_reply(
+            trace, turn, observation | frame_fields(trace.frames.get(turn.frame or ""))
+        )
+    async with episode:
+        session = Session(episode, Trace(trace.episode, turns=turns, frames=trace.frames))
+        return _step_reply(trace, turn, await _observation(session))
 
 
 async def terminate(service: Service, app: TaskApp, env_id: str) -> None:

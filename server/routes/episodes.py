@@ -5,9 +5,17 @@ from typing import Annotated
 from fastapi import Body, FastAPI, Path, Request, Response
 from pydantic import BaseModel
 
-from server.rollouts import stepping
-from server.routes.support import add_route, app_of, json_response, service_of
+from server.rollouts import forks, stepping
+from server.routes.support import (
+    IDEMPOTENCY_KEY,
+    add_route,
+    app_of,
+    idempotency_key,
+    json_response,
+    service_of,
+)
 from taskapps.contracts import (
+    ForkRequest,
     InitializeRequest,
     InitializeResponse,
     StepRequest,
@@ -24,9 +32,18 @@ class Ok(BaseModel):
 
 def add_routes(app: FastAPI, prefix: str) -> None:
     base = prefix + "/env/{name}"
-    add_route(app, "POST", f"{base}/step", step, StepResponse, (400, 409, 500, 503))
+    add_route(
+        app,
+        "POST",
+        f"{base}/step",
+        step,
+        StepResponse,
+        (400, 409, 500, 503),
+        openapi_extra={"parameters": [IDEMPOTENCY_KEY]},
+    )
     add_route(app, "POST", f"{base}/initialize", initialize, InitializeResponse, (500, 503))
     add_route(app, "POST", f"{base}/terminate", terminate, Ok, (500, 503))
+    add_route(app, "POST", f"{base}/fork", fork, InitializeResponse, (409, 500, 503))
 
 
 async def initialize(
@@ -39,7 +56,13 @@ async def initialize(
 
 async def step(request: Request, name: AppName, body: StepRequest) -> Response:
     """Play one turn. A bad tool call costs the turn and is answered with an observation."""
-    return json_response(await stepping.step(service_of(request), app_of(request, name), body))
+    app, key = app_of(request, name), idempotency_key(request)
+    return json_response(await stepping.step(service_of(request), app, body, key))
+
+
+async def fork(request: Request, name: AppName, body: ForkRequest) -> Response:
+    """Open a new episode at a step of a live or stored one, with the conversation so far."""
+    return json_response(await forks.fork(service_of(request), app_of(request, name), body))
 
 
 async def terminate(

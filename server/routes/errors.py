@@ -44,5 +44,4 @@ def install_error_handlers(app: FastAPI) -> None:
 
     @app.exception_handler(Exception)
     async def bug(_: Request, error: Exception) -> Response:
-        message = f"The server failed ({type(error).__name__}); its log has the cause."
-        return error_response(TaskAppError(message))
+        return error_response(TaskAppError.of(error))

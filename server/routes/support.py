@@ -15,6 +15,12 @@ from taskapps.errors import BadRequest, NotFound, TaskAppError
 from taskapps.jsontext import dump_bytes, loads
 
 APP_PREFIX = "/apps/{app}"
+IDEMPOTENCY_KEY = {
+    "name": "Idempotency-Key",
+    "in": "header",
+    "description": "A request that is repeated with the same key happens once.",
+    "schema": {"type": "string", "maxLength": 256},
+}
 
 Result = TypeVar("Result")
 
@@ -108,6 +114,13 @@ def add_route(
 
 def json_response(content: object, status: int = 200) -> Response:
     return Response(dump_bytes(content), status, media_type="application/json")
+
+
+def idempotency_key(request: Request) -> str | None:
+    key = request.headers.get("idempotency-key", "")
+    if len(key) > 256:
+        raise BadRequest("Idempotency-Key: at most 256 characters.")
+    return key or None
 
 
 def service_of(request: Request) -> Service:

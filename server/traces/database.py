@@ -67,10 +67,10 @@ async def open_engine(location: str, *, create: bool) -> AsyncEngine:
             url, hide_parameters=True, pool_pre_ping=True, connect_args=timeouts
         )
     try:
-        if url.get_backend_name() == "sqlite":
-            await _use_write_ahead_log(engine)
         async with engine.connect() as connection:
             await connection.run_sync(_migrate, display_name(url), create)
+        if url.get_backend_name() == "sqlite":  # only now that the file is known to be ours
+            await _use_write_ahead_log(engine)
     except BaseException as error:
         await engine.dispose()
         if isinstance(error, Unavailable) or not isinstance(error, Exception):

@@ -158,7 +158,7 @@ def _model_event(
             sent.append(inputs[key])
     model = {"model_name": call.model or "", "provider": call.provider}
     record = {
-        "call_id": f"{trace.episode.id}-{call.turn}",
+        "call_id": f"{trace.episode.id}-{call.thread}{call.reply}",
         "api_type": "chat_completions",
         **model,
         "input_messages": sent,

@@ -78,6 +78,8 @@ class TurnRecord:
     unlocked: list[str]
     observation: JsonObject
     info: JsonObject
+    request_key: str | None = None
+    """The Idempotency-Key of the step, hashed."""
 
     @property
     def tool_calls(self) -> list[ToolCall]:

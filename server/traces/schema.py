@@ -10,6 +10,7 @@ from sqlalchemy import (
     ForeignKey,
     Index,
     Integer,
+    LargeBinary,
     MetaData,
     Table,
     Text,
@@ -77,7 +78,12 @@ episodes = Table(
     Index("episodes_run", "run_id", "attempt", unique=True),
     Index("episodes_session", "session_id"),
     Index("episodes_cid", "cid"),
-    Index("episodes_experiment", "experiment"),
+    # Covers the viewer's summaries, which then never read the wide rows.
+    Index(
+        "episodes_summary",
+        *("experiment", "app", "model", "status", "created_at", "reward"),
+        *("turns", "invalid_turns", "input_tokens", "output_tokens"),
+    ),
     Index(
         "episodes_open",
         "updated_at",
@@ -98,6 +104,7 @@ turns = Table(
     _required("truncated", Boolean),
     Column("invalid", Text),
     Column("frame", Text),
+    Column("request_key", Text),
     _required("created_at", Double),
     _json("calls"),
     _json("achievements"),
@@ -163,4 +170,18 @@ scores = Table(
     _required("created_at", Double),
     _json("details"),
     Index("scores_episode", "episode_id"),
+)
+
+# Not traces: the state of background rollouts, which is deleted after a day.
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("id", Text, primary_key=True),
+    _required("app", Text),
+    _required("fingerprint", Text),
+    _required("status", Text),
+    _required("owner", Text),
+    _required("updated_at", Double),
+    Column("reply", LargeBinary),
+    Index("jobs_age", "updated_at"),
 )

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any, Self
 
-from sqlalchemy import ColumnElement, select, text
+from sqlalchemy import ColumnElement, Delete, Update, select, text
 from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
@@ -74,6 +74,13 @@ class TraceStore:
             message = f"The trace database failed: {cause_of(error)}."
             raise Unavailable(message, code="trace_store_unavailable") from None
 
+    async def change(self, statement: Update | Delete) -> int:
+        """Commit one rare statement outside the writer's groups. Gives the rows that it changed."""
+        async with self.connect() as connection:
+            changed = (await connection.execute(statement)).rowcount
+            await connection.commit()
+        return changed
+
     async def find(self, *conditions: ColumnElement[bool], limit: int = 100) -> list[EpisodeRecord]:
         """The newest episodes that meet conditions on `schema.episodes`."""
         query = select(episodes).where(*conditions).order_by(episodes.c.serial.desc()).limit(limit)
@@ -105,7 +112,7 @@ class TraceStore:
         """The whole traces of these episodes, in a few queries."""
         parts: dict[str, dict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
         async with self.connect() as connection:
-            for ids in _chunks([record.id for record in records]):
+            for ids in chunks([record.id for record in records]):
                 for name, codec in PARTS.items():
                     table = codec.table
                     query = (
@@ -125,7 +132,7 @@ class TraceStore:
 
     async def frames(self, digests: Iterable[str]) -> dict[str, str]:
         found: dict[str, str] = {}
-        for chunk in _chunks(list(digests)):
+        for chunk in chunks(list(digests)):
             async with self.connect() as connection:
                 rows = await connection.execute(select(frames).where(frames.c.digest.in_(chunk)))
                 found.update({row.digest: row.data_url for row in rows})
@@ -141,17 +148,12 @@ class TraceStore:
     async def expire_idle(self, idle_since: float) -> None:
         """End the open episodes that no replica has touched since then."""
         is_idle = (text("status = 'open'"), episodes.c.updated_at < idle_since)
-        async with self.connect() as connection:
-            if await connection.scalar(select(episodes.c.id).where(*is_idle).limit(1)):
-                await connection.rollback()
-                ending: dict[str, str | None] = {"status": "cancelled", "stop_reason": "expired"}
-                ending |= {"reward": None, "outcome_score": None}
-                update = episodes.update().values(revision=episodes.c.revision + 1, **ending)
-                await connection.execute(update.where(*is_idle))
-                await connection.commit()
+        ending = {"status": "cancelled", "stop_reason": "expired"}
+        update = episodes.update().values(revision=episodes.c.revision + 1, **ending)
+        await self.change(update.where(*is_idle))
 
 
-def _chunks(items: list[str]) -> list[list[str]]:
+def chunks(items: list[str]) -> list[list[str]]:
     return [items[start : start + IDS_PER_QUERY] for start in range(0, len(items), IDS_PER_QUERY)]
 
 

@@ -13,7 +13,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
 from server.traces.database import VERSION_TABLE, cause_of
 from server.traces.rows import EPISODE_CHANGES, PARTS, Row, Write
-from server.traces.schema import episodes, frames
+from server.traces.schema import episodes, frames, jobs
 from taskapps.errors import Conflict, TaskAppError, Unavailable
 
 MAX_WRITES_PER_COMMIT = 256
@@ -135,6 +135,12 @@ def _statements(dialect: str) -> dict[str, Executable]:
         "episodes": episodes.update()
         .where(episodes.c.id == bindparam("episode_id"))
         .values(revision=revision, **changes),
+        "new_jobs": jobs.insert(),
+        "jobs": jobs.update().where(
+            jobs.c.id == bindparam("job"),
+            jobs.c.owner == bindparam("me"),
+            jobs.c.status == "running",
+        ),
         "probe": text(f"UPDATE {VERSION_TABLE} SET version_num = version_num"),
         "frames": insert(frames).on_conflict_do_nothing(),
         **{name: codec.table.insert().inline() for name, codec in PARTS.items()},

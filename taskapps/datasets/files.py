@@ -1,6 +1,5 @@
 """The rows of one file, in the forms in which programs and spreadsheets save it."""
 
-import codecs
 import csv
 import gzip
 import io
@@ -13,20 +12,15 @@ from pathlib import Path
 from typing import Any
 
 from taskapps.apps import require_package
+from taskapps.documents import decode_text
 from taskapps.errors import BadData
 from taskapps.jsontext import JsonObject, loads
 
 # In order of preference, for a folder that holds the same split in several.
 FORMATS = ("jsonl", "ndjson", "parquet", "json", "csv", "tsv")
 MAX_FILE_BYTES = 1 << 30
-INSTALL_DATA_EXTRA = "pip install 'taskapps[data]'"
+INSTALL_DATA_EXTRA = "pip install '.[data]'"
 
-_ENCODINGS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _DELIMITERS = ",\t;|"
 # Spreadsheets that separate values by semicolons do so because their decimal mark is a comma.
 _DECIMAL_COMMA = re.compile(r"-?[0-9][0-9.\s]*,[0-9]+")
@@ -57,9 +51,10 @@ def read_file(path: Path, name: str) -> list[Row]:
     if kind == "parquet":
         records = _parquet_records(content, name)
     elif kind in ("csv", "tsv"):
-        records = _table_records(_decode(content, name, fallback="cp1252"), name)
+        # Excel's plain "CSV" is Windows-1252.
+        records = _table_records(decode_text(content, name, fallback="cp1252"), name)
     else:
-        records = _json_records(_decode(content, name), name)
+        records = _json_records(decode_text(content, name), name)
     return [_row(fields, f"{name}, {place}") for fields, place in records]
 
 
@@ -92,22 +87,6 @@ def _read_bytes(path: Path, name: str) -> bytes:
     if content.startswith(b"version https://git-lfs"):
         raise BadData(f"{name} is a Git LFS pointer, not the data. Run: git lfs pull")
     return content
-
-
-def _decode(content: bytes, name: str, fallback: str | None = None) -> str:
-    encoding = next((code for mark, code in _ENCODINGS if content.startswith(mark)), "utf-8-sig")
-    try:
-        text = content.decode(encoding)
-    except UnicodeDecodeError as error:
-        # Excel's plain "CSV" is Windows-1252. A file with any valid UTF-8 in it is just damaged.
-        if fallback and encoding == "utf-8-sig" and content.decode("utf-8", "ignore").isascii():
-            text = content.decode(fallback, "replace")
-        else:
-            line = content.count(b"\n", 0, error.start) + 1
-            raise BadData(f"{name}, line {line}: not valid UTF-8. Save it as UTF-8.") from None
-    if "\0" in text:
-        raise BadData(f"{name} holds NUL bytes, so it is not a text file. Save it as UTF-8.")
-    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
 
 
 def _json_records(text: str, name: str) -> _Records:

@@ -15,8 +15,13 @@ import httpx
 
 ROOT = Path(__file__).parents[2]
 KEY = "test-key-0123456789"
+TOYS = ROOT / "tests/plugins/toys.py"
 
-_SETTINGS = re.compile(r"TASKAPPS_|MATH_|VERILOG_|POKEMON_|.*_API_KEY|.*_BASE_URL", re.IGNORECASE)
+# Without bytecode, each start would compile every library again.
+_SETTINGS = re.compile(
+    r"PYTHONDONTWRITEBYTECODE|TASKAPPS_|MATH_|VERILOG_|POKEMON_|.*_API_KEY|.*_BASE_URL",
+    re.IGNORECASE,
+)
 
 
 def clean_environment(**variables):
@@ -32,11 +37,11 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def wait_until(condition, seconds=20):
+def wait_until(condition, seconds=60, every=0.02):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.02)
+        time.sleep(every)
     return result
 
 
@@ -95,7 +100,11 @@ class Server:
                 stderr=log,
             )
         self.http = httpx.Client(
-            base_url=self.url, headers={"X-API-Key": KEY}, timeout=120, trust_env=False
+            base_url=self.url,
+            headers={"X-API-Key": KEY},
+            timeout=120,
+            trust_env=False,
+            verify=False,
         )
         try:
             wait_until(self._is_up, 90)

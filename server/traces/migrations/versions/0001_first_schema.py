@@ -45,7 +45,6 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("serial"),
     )
     op.create_index("episodes_cid", "episodes", ["cid"], unique=False)
-    op.create_index("episodes_experiment", "episodes", ["experiment"], unique=False)
     op.create_index("episodes_id", "episodes", ["id"], unique=True)
     op.create_index(
         "episodes_open",
@@ -57,12 +56,41 @@ def upgrade() -> None:
     )
     op.create_index("episodes_run", "episodes", ["run_id", "attempt"], unique=True)
     op.create_index("episodes_session", "episodes", ["session_id"], unique=False)
+    op.create_index(
+        "episodes_summary",
+        "episodes",
+        [
+            "experiment",
+            "app",
+            "model",
+            "status",
+            "created_at",
+            "reward",
+            "turns",
+            "invalid_turns",
+            "input_tokens",
+            "output_tokens",
+        ],
+        unique=False,
+    )
     op.create_table(
         "frames",
         sa.Column("digest", sa.Text(), nullable=False),
         sa.Column("data_url", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("digest"),
     )
+    op.create_table(
+        "jobs",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("app", sa.Text(), nullable=False),
+        sa.Column("fingerprint", sa.Text(), nullable=False),
+        sa.Column("status", sa.Text(), nullable=False),
+        sa.Column("owner", sa.Text(), nullable=False),
+        sa.Column("updated_at", sa.Double(), nullable=False),
+        sa.Column("reply", sa.LargeBinary(), nullable=True),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("jobs_age", "jobs", ["updated_at"], unique=False)
     op.create_table(
         "chat_messages",
         sa.Column("serial", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
@@ -127,6 +155,7 @@ def upgrade() -> None:
         sa.Column("truncated", sa.Boolean(), nullable=False),
         sa.Column("invalid", sa.Text(), nullable=True),
         sa.Column("frame", sa.Text(), nullable=True),
+        sa.Column("request_key", sa.Text(), nullable=True),
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.Column("calls", sa.Text(), nullable=False),
         sa.Column("achievements", sa.Text(), nullable=False),

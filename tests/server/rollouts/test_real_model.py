@@ -1,0 +1,36 @@
+"""A real model solves real problems through /rollout."""
+
+import pytest
+
+from tests.support.real_model import REAL_MODEL, serve_real_model
+from tests.support.server import Server, ok
+
+pytestmark = pytest.mark.real_model
+
+
+def play(server, url, config, **policy):
+    policy = {"model": REAL_MODEL, "use_tools": False, **policy}
+    replies = [
+        ok(server.rollout("math", url, seed=seed, config=config, policy=policy))
+        for seed in range(50)
+    ]
+    return [reply["metrics"]["details"]["status"] for reply in replies]
+
+
+def test_a_real_model_is_graded_and_traced(tmp_path, shared_data):
+    dataset = shared_data / "math500" / "test.jsonl"
+    with serve_real_model(tmp_path) as url:
+        with Server(tmp_path) as server:
+            prompt = "Answer with the number alone."
+            easy = play(
+                server, url, {"level": 1, "bare_reply": True}, system_prompt=prompt, max_tokens=24
+            )
+        with Server(tmp_path, TASKAPPS_MATH_DATASET=dataset) as server:
+            hard = play(server, url, {"split": "test"}, max_tokens=160)
+    for name, statuses in (("easiest", easy), ("MATH-500", hard)):
+        print(name, {status: statuses.count(status) for status in set(statuses)})
+    assert {"correct", "incorrect"} <= set(easy + hard)
+    stored = server.query("SELECT reward, output_tokens FROM episodes WHERE status = 'completed'")
+    assert len(stored) == 100
+    assert all(row["output_tokens"] > 0 for row in stored)
+    assert sum(row["reward"] == 1 for row in stored) == (easy + hard).count("correct")

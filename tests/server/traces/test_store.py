@@ -1,0 +1,107 @@
+"""The store itself: migrations, group commit and writers that race."""
+
+import asyncio
+import sqlite3
+from contextlib import closing
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from sqlalchemy import event, text
+
+from server.traces import schema
+from server.traces.database import VERSION_TABLE
+from server.traces.records import EpisodeRecord, ScoreRecord, Trace, new_episode_id
+from server.traces.store import TraceStore
+from server.traces.writer import StaleWrite
+from taskapps import BadData
+
+
+@pytest.fixture
+def location(tmp_path):
+    return str(tmp_path / "a folder ?#%" / "traces.db")
+
+
+@pytest.fixture
+async def store(location):
+    async with await TraceStore.open(location) as opened:
+        yield opened
+
+
+def new_trace(run_id="run"):
+    record = EpisodeRecord(
+        id=new_episode_id(), run_id=run_id, kind="stepped", app="a", app_version="1"
+    )
+    trace = Trace(record)
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+    trace.add_message({"role": "user", "content": [{"type": "text", "text": "\x00😀"}, image]}, 0)
+    return trace
+
+
+@pytest.mark.filterwarnings("ignore:.*expression-based index")
+async def test_the_migrations_build_todays_schema(store):
+    def differences(connection):
+        context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
+        return compare_metadata(context, schema.metadata)
+
+    async with store.connect() as connection:
+        assert await connection.run_sync(differences) == []
+
+
+async def test_a_trace_reads_back_as_it_was_written(store):
+    trace = new_trace()
+    await store.save(trace)
+    trace.scores.append(ScoreRecord(name="judge", value=0.1, details={"big": 10**30}))
+    trace.episode.status, trace.episode.reward = "completed", 1 / 3
+    await store.save(trace)
+    trace.episode.session_id = "run"
+    assert await store.load(trace.episode.id) == trace
+
+
+async def test_many_saves_share_a_commit(store):
+    commits = []
+    event.listen(store.engine.sync_engine, "commit", commits.append)
+    await asyncio.gather(*(store.save(new_trace()) for _ in range(100)))
+    assert len(commits) == 1
+    assert len({record.session_id for record in await store.find()}) == 100
+
+
+async def test_a_stale_writer_is_refused_and_takes_no_other_with_it(store):
+    trace = new_trace()
+    await store.save(trace)
+    rival = await store.load(trace.episode.id)
+    for each in (trace, rival):
+        each.scores.append(ScoreRecord(name="mine", value=1))
+    saves = (store.save(each) for each in (new_trace(), trace, rival, new_trace()))
+    results = await asyncio.gather(*saves, return_exceptions=True)
+    assert [type(result) for result in results] == [type(None), type(None), StaleWrite, type(None)]
+    assert len(await store.find()) == 3
+    assert len((await store.load(trace.episode.id)).scores) == 1
+
+
+async def test_stores_that_open_together_migrate_once_and_number_attempts_apart(location):
+    stores = await asyncio.gather(*(TraceStore.open(location) for _ in range(3)))
+    await asyncio.gather(*(store.save(new_trace()) for store in stores for _ in range(5)))
+    assert len({record.session_id for record in await stores[0].find()}) == 15
+    for store in stores:
+        await store.close()
+
+
+async def test_a_database_from_a_newer_release_is_refused_by_name(store, location):
+    async with store.connect() as connection:
+        await connection.execute(text(f"UPDATE {VERSION_TABLE} SET version_num = '9999'"))
+        await connection.commit()
+    with pytest.raises(BadData, match="format 9999, from a newer release"):
+        await TraceStore.open(location)
+
+
+async def test_another_programs_database_is_left_untouched(tmp_path):
+    path = tmp_path / "synth_ai.db"
+    with closing(sqlite3.connect(path)) as connection:
+        connection.execute("CREATE TABLE session_traces (session_id)")
+    before = path.read_bytes()
+    with pytest.raises(BadData, match="synth-ai's"):
+        await TraceStore.open(str(path))
+    assert path.read_bytes() == before
+    with pytest.raises(BadData, match="no trace database"):
+        await TraceStore.open(str(tmp_path / "missing.db"), create=False)
