@@ -14,6 +14,7 @@ from server.rollouts.admission import Admission
 from server.settings import Settings
 from server.traces.store import TraceStore
 from taskapps.apps import TaskApp
+from taskapps.environment import Environment
 from taskapps.errors import BadRequest, NotFound, TaskAppError
 
 log = logging.getLogger("taskapps.proxy")
@@ -40,15 +41,14 @@ class Proxy:
             vendor = self._vendors.named(address.vendor)
         except BadRequest as error:
             raise NotFound(error.message, code=error.code) from None
-        environment = app.loaded.environment if app and app.loaded else None
+        environment = app.loaded.environment if app and app.loaded else Environment
         endpoint = vendor.endpoint()
-        request, notes = prepare(body, vendor.dialect, getattr(environment, "system_hint", None))
+        request, notes = prepare(body, vendor.dialect, environment.system_hint)
         async with self.admission:
             # Before the call: it fixes the turn, and spends no tokens that could not be recorded.
             home = await self._recorder.find_home(address.cid, app) if address.cid else None
             exchange = Exchange(address.cid, app, endpoint, request, notes, home)
-            read = getattr(environment, "call_from_proxied_text", None)
-            relay = Relay(self._client, vendor, exchange, read)
+            relay = Relay(self._client, vendor, exchange, environment.call_from_proxied_text)
             try:
                 return await self._relay_and_record(relay, exchange, emit)
             except TaskAppError as error:

@@ -46,7 +46,7 @@ class Relay:
         client: InferenceClient,
         vendor: Vendor,
         exchange: Exchange,
-        call_from_text: Callable[[str], ToolCall | None] | None,
+        call_from_text: Callable[[str], ToolCall | None],
     ) -> None:
         self.headers: dict[str, str] = {}
         self.is_streaming = False

@@ -30,7 +30,7 @@ class Thread:
         Stored [S A a B b], sent [S B b C]: C is added, and the ranges are [0, 1] and [3, 6].
         """
         sent: list[list[int]] = []
-        end, following, is_past_end = len(self._digests), 0, False
+        end, following, is_past_end = len(self._digests), 0, not self._digests
         for message in messages:
             digest = _digest(message)
             if following < end and self._digests[following] == digest:
