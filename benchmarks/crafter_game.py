@@ -4,6 +4,7 @@ Run `python -m benchmarks.crafter_game`, or name some parts: game, rollout, conc
 """
 
 import itertools
+import os
 import random
 import sys
 import time
@@ -105,6 +106,9 @@ def concurrent(clients=64, latency_s=1.0):
     report(f"{clients} rollouts at once, 1 s model", figures, "90%", share >= 0.9)
     figures = f"{result.health_p99_ms:.0f} ms; worst {max(result.health_ms):.0f} ms"
     report("/health p99 meanwhile", figures, "100 ms", result.health_p99_ms < 100)
+    # These two are wall-clock figures, which other work on the machine spoils.
+    busy = f"{result.cpu_s / result.wall_s:.0%} of a core; load average {os.getloadavg()[0]:.1f}"
+    report("the server's CPU meanwhile", busy)
 
 
 def growth():
