@@ -68,7 +68,7 @@ SELECT
     NULL AS span_id,
     e.cid AS trace_id,
     json_array(json_object(
-        'call_id', e.id || '-' || c.turn,
+        'call_id', e.id || '-' || c.thread || c.reply,
         'api_type', 'chat_completions',
         'provider', c.provider,
         'model_name', coalesce(c.model, ''),

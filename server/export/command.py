@@ -1,0 +1,79 @@
+"""What `taskapps filter` does and prints."""
+
+import asyncio
+import json
+import signal
+import sys
+from pathlib import Path
+
+from server.export.config import load_plan, locate
+from server.export.exporter import Report, export
+from server.export.plan import Plan
+from server.settings import Settings
+from server.traces.store import TraceStore
+from taskapps.errors import BadData, NotFound
+from taskapps.jsontext import JsonObject
+
+
+def run_filter(
+    settings: Settings, config: Path | None, options: JsonObject, *, dry_run: bool, as_json: bool
+) -> None:
+    plan, warnings = load_plan(config, options)
+    database = plan.db or settings.database
+    if dry_run:
+        _show_plan(plan, database, warnings)
+        return
+    _warn(warnings)
+    location = locate(database)
+    if plan.db and "://" not in location and not Path(location).exists():
+        remedy = f"Give yours by --db; the server's is {locate(settings.database)}."
+        raise BadData(f"There is no trace database at {location}. {remedy}")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the drafts are removed
+    report = asyncio.run(_export(database, plan))
+    _warn(report.warnings)
+    if as_json:
+        removed = {"episodes": +report.removed_episodes, "rows": +report.removed_rows}
+        summary = {"files": report.files, "episodes": report.episodes, "removed": removed}
+        print(json.dumps(summary | {"warnings": warnings + report.warnings}))
+    if not report.files:
+        lines = [f"Nothing matched in {location}, so nothing was written.", *_removals(report)]
+        raise NotFound("\n".join(lines), code="no_match")
+    if not as_json:
+        print("\n".join(_removals(report)))
+        for path, rows in report.files.items():
+            print(f"Wrote {_count(rows, 'row')} to {path}")
+
+
+async def _export(database: str, plan: Plan) -> Report:
+    async with await TraceStore.open(database, create=False) as store:
+        return await export(store, plan)
+
+
+def _show_plan(plan: Plan, database: str, warnings: list[str]) -> None:
+    try:
+        location = locate(database)
+    except BadData as error:
+        location = None
+        warnings.append(error.message)
+    _warn(warnings)
+    validation = plan.validation_path and str(plan.validation_path)
+    resolved = {"db": location, "validation_output": validation, "warnings": warnings}
+    print(json.dumps(plan.model_dump(mode="json") | resolved, indent=2))
+
+
+def _warn(warnings: list[str]) -> None:
+    for warning in warnings:
+        print(f"Warning: {warning}", file=sys.stderr)
+
+
+def _removals(report: Report) -> list[str]:
+    lines = [f"The database has {_count(report.episodes, 'episode')}."]
+    for unit, removed in (("episode", report.removed_episodes), ("row", report.removed_rows)):
+        for key, count in (+removed).items():
+            hint = f" ({report.hints[key]})" if report.hints.get(key) else ""
+            lines.append(f"  {key}: removed {_count(count, unit)}{hint}")
+    return lines
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
