@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import asdict
 from typing import Any
 
-from sqlalchemy import Table, or_, select
+from sqlalchemy import Table, func, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from server.traces.rows import EPISODES
@@ -34,7 +34,21 @@ async def outline(connection: AsyncConnection, episode_id: str) -> JsonObject:
         "episode": _clipped(asdict(EPISODES.record(row))),
         "timeline": await _rows(connection, turns, episode_id, fields=marks),
         "scores": [score | {"latest": latest[score["name"]] is score} for score in every_score],
+        "usage": await _usage(connection, episode_id),
         "turns_per_page": TURNS_PER_PAGE,
+    }
+
+
+async def _usage(connection: AsyncConnection, episode_id: str) -> JsonObject:
+    """By the calls' purpose. The episode's own counts leave out proxied calls."""
+    call = model_calls.c
+    sums = (func.count(), func.sum(call.input_tokens), func.sum(call.output_tokens))
+    query = select(call.purpose, func.max(call.model), *sums).where(call.episode_id == episode_id)
+    return {
+        purpose: {"model": model, "calls": calls, "input": int(sent or 0), "output": int(got or 0)}
+        for purpose, model, calls, sent, got in await connection.execute(
+            query.group_by(call.purpose)
+        )
     }
 
 
@@ -45,7 +59,7 @@ async def turn_page(connection: AsyncConnection, episode_id: str, page: int) -> 
     for turn in await _rows(connection, turns, episode_id, turns.c.number.between(*span)):
         by_number[turn["number"]] |= turn
     said = chat_messages.c
-    by_players = or_(said.thread == "", said.thread.not_in(_judge_threads(episode_id)))
+    by_players = said.thread.not_in(_judge_threads(episode_id))
     for message in await _rows(
         connection, chat_messages, episode_id, said.turn.between(*span), by_players
     ):
