@@ -115,7 +115,7 @@ def _flatten(given: JsonObject, warnings: list[str]) -> JsonObject:
 
     def put(into: JsonObject, name: str, value: Any) -> None:
         if into.get(name, value) != value:
-            warnings.append(f"{name} is set twice. The more specific one is used.")
+            warnings.append(f"{name} is set twice. The one in the inner table is used.")
         into[name] = value
 
     top = _table(given, "eval")
@@ -189,7 +189,10 @@ def _build(table: JsonObject, folder: Path, warnings: list[str]) -> Plan:
         table["metadata_sql"] = query.get("query") or query.get("sql") or query
     if isinstance(table.get("env_config"), dict) and "split" in table["env_config"]:
         table["split"] = table["env_config"].pop("split")
-    _checked(PolicyConfig, policy, "policy_config")
+    # As the server will read it, so that "0.5" and 0.5 are the same run.
+    policy |= _checked(PolicyConfig, policy, "policy_config").model_dump(include=set(policy))
+    if isinstance(table.get("trace_format"), str):
+        table["trace_format"] = table["trace_format"].strip().lower()
     try:  # TOML has dates, and YAML more
         table = loads(dumps(table))
     except (TypeError, ValueError):

@@ -125,13 +125,14 @@ def show_comparison(comparison: JsonObject) -> None:
     for letter, run in zip("AB", comparison["runs"], strict=True):
         say(f"{letter}: {run['run']} ({run['model']})")
     say(f"{comparison['app']}, paired on {comparison['paired_seeds']} seeds", "bold")
-    table = Table("", "A", "B", "B - A", "p", "better/tied/worse", box=None)
+    table = Table("", "A", "B", "B - A", "95% CI", "p", "up/same/down", box=None)
     for name, pair in comparison["measures"].items():
         cells = (
             name,
             _number(pair["first"]),
             _number(pair["second"]),
-            _with_interval(pair["difference"], sign="+"),
+            _number(pair["difference"]["mean"], "+"),
+            _interval(pair["difference"], "+"),
             "" if pair["p_value"] is None else f"{pair['p_value']:.2g}",
             f"{len(pair['better'])}/{pair['tied']}/{len(pair['worse'])}",
         )
@@ -172,9 +173,14 @@ def _number(value: float | None, sign: str = "") -> str:
     return "none" if value is None else f"{value:{sign}.3f}"
 
 
-def _with_interval(estimate: JsonObject, sign: str = "") -> str:
-    mean, low, high = (_number(estimate[name], sign) for name in ("mean", "low", "high"))
-    return mean if estimate["low"] is None else f"{mean}  (95% CI {low} to {high})"
+def _interval(estimate: JsonObject, sign: str = "") -> str:
+    ends = (estimate["low"], estimate["high"])
+    return " to ".join(_number(end, sign) for end in ends if end is not None)
+
+
+def _with_interval(estimate: JsonObject) -> str:
+    mean, interval = _number(estimate["mean"]), _interval(estimate)
+    return f"{mean}  (95% CI {interval})" if interval else mean
 
 
 def _clipped(seeds: str) -> str:

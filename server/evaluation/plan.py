@@ -76,6 +76,10 @@ class Plan(BaseModel):
             raise ValueError(f"seeds times repeats: at most {MAX_EPISODES:,} episodes in one run")
         if len(set(self.seeds)) < len(self.seeds):
             raise ValueError("seeds: one is given twice. To play seeds again, set repeats")
+        if self.baseline and self.model != BASELINE:
+            raise ValueError(
+                f"a baseline's model is {BASELINE!r}, so that no model gets its credit"
+            )
         names = [judge.name for judge in self.judges]
         if len(set(names)) < len(names):
             raise ValueError("two judges have the same name. Give each its own")

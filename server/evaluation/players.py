@@ -62,7 +62,7 @@ class LocalPlayer:
             raise
         except Exception as error:  # over HTTP a 500, which costs one episode and not the run
             log.exception("%s failed", checked.run_id)
-            raise TaskAppError(f"An unexpected {type(error).__name__}.") from None
+            raise TaskAppError.of(error) from None
 
     async def tasks(self, plan: Plan) -> AsyncIterator[tuple[int, JsonObject]]:
         for seed in plan.seeds:
@@ -86,7 +86,14 @@ class RemotePlayer:
     @classmethod
     async def connect(cls, client: TaskAppClient, app: str | None) -> Self:
         """Learns the app's own name, and so fails early on a wrong URL, key or app."""
-        info = await client.request("GET", f"/info?{urlencode({'env_name': app} if app else {})}")
+        query = urlencode({"env_name": app} if app else {})
+        try:
+            info = await client.request("GET", f"/info?{query}")
+        except TaskAppError as error:
+            if error.status == 401:
+                remedy = "Set ENVIRONMENT_API_KEY, or give --api-key."
+                error.message = f"{client.base_url} refused the key. {remedy}"
+            raise
         try:
             service, hosted = info["service"], [each["name"] for each in info.get("apps", ())]
             name, version = service.get("app") or app or service["task"]["id"], service["version"]

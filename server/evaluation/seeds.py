@@ -14,6 +14,8 @@ def parse_seeds(given: object) -> list[int]:
     """`7`, `"0-99,200"` or a list of either. A range holds both its ends. Raises ValueError."""
     seeds: list[int] = []
     for part in given if isinstance(given, list | tuple | range) else [given]:
+        if isinstance(part, float) and part.is_integer() and part < 2**53:
+            part = int(part)
         for item in re.findall(r"[^\s,;\[\]]+", _RANGE.sub("-", str(part))):
             if not (match := _ITEM.fullmatch(item)):
                 raise ValueError(f"{item[:40]!r} is not a seed (0 or more) or a range like 0-99")

@@ -1,0 +1,35 @@
+import json
+from pathlib import Path
+
+from aiohttp import web
+
+from server.evaluation.plan import Plan
+from tests.support.model import call
+
+PLUGIN = Path(__file__).with_name("quiz.py")
+REFUSED = web.json_response({"error": {"message": "no such model"}}, status=404)
+
+
+def seed_of(request):
+    return int(request.body["messages"][1]["content"])
+
+
+def knows(right=lambda seed: True, fails=lambda seed: False):
+    """A scripted answer to the quiz."""
+
+    def answer(request):
+        seed = seed_of(request)
+        return REFUSED if fails(seed) else call("answer", number=seed if right(seed) else -1)
+
+    return answer
+
+
+def plan_for(model, **fields):
+    policy = {"inference_url": model.url} | fields.pop("policy_config", {})
+    defaults = {"app_id": "quiz", "model": "m", "seeds": list(range(6)), "policy_config": policy}
+    return Plan(**defaults | fields)
+
+
+def printed(done, status=0):
+    assert done.returncode == status, done.stdout[-2000:] + done.stderr[-2000:]
+    return json.loads(done.stdout)

@@ -1,0 +1,164 @@
+import shutil
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from server.evaluation.audit import audit
+from server.evaluation.players import LocalPlayer
+from server.evaluation.run import evaluate
+from server.rollouts import stepping
+from server.rollouts.forks import fork
+from taskapps import Step, TaskApp
+from taskapps.contracts import ForkRequest, InitializeRequest, StepRequest
+from taskapps.registry import Registry
+from tests.envs.pokemon.tiny_game import build_rom
+from tests.server.evaluation.helpers import PLUGIN, knows, plan_for, printed
+from tests.support.model import call, say
+from tests.support.server import Server, ok, run_cli
+
+BLENDED = {"rubric": {"enabled": True, "weights": {"env": 0.5, "outcome": 2}}}
+
+
+def edit(database, sql, *parameters):
+    with closing(sqlite3.connect(database)) as connection, connection:
+        assert connection.execute(sql, parameters).rowcount
+
+
+async def audited(service, registry=None):
+    (record,) = await service.store.find(limit=1)
+    return await audit(await service.store.load(record.id), registry or service.registry)
+
+
+@pytest.fixture
+async def walked(service, walk, model):
+    model.script(call("walk"), say("Hmm."), call("walk"))
+    await evaluate(plan_for(model, app_id="walk", seeds=[0], max_turns=4), walk)
+    assert (await audited(service)).verdict == "confirmed"
+
+
+@pytest.mark.parametrize(
+    ("sql", "step", "reason"),
+    [
+        ("UPDATE turns SET reward = 9 WHERE number >= 3", 3, "the reward (recorded 9.0, repl"),
+        ("UPDATE turns SET observation = '{}' WHERE number = 1", 1, "the observation"),
+        ("UPDATE turns SET calls = '[]' WHERE number = 1", 1, "the reward"),
+        ("UPDATE turns SET calls = '[1]' WHERE number = 1", 1, "the record of the action"),
+        ("UPDATE turns SET invalid = NULL WHERE number = 2", 2, "the kind of invalid call"),
+        ("UPDATE turns SET unlocked = '[\"x\"]' WHERE number = 4", 4, "the new achievements"),
+        ("DELETE FROM turns WHERE number = 2", 2, "the record of the turn"),
+        ("DELETE FROM turns", 0, "the record of the turn"),
+        ("DELETE FROM turns WHERE number = 4", None, "the number of turns"),
+        ("UPDATE episodes SET seed = 1", 0, "the task"),
+        ("UPDATE episodes SET reward = 1.500001", None, "the total reward"),
+        ("UPDATE episodes SET reward = NULL", None, "the total reward"),
+        ("UPDATE episodes SET outcome_score = 0", None, "the outcome score"),
+        ("UPDATE episodes SET status = 'failed'", None, "the reward of a failed episode"),
+    ],
+)  # fmt: skip
+async def test_an_edit_is_caught(service, walked, sql, step, reason):
+    edit(service.settings.database, sql)
+    found = await audited(service)
+    assert (found.verdict, found.step) == ("differs", step)
+    assert found.reason.startswith(reason)
+
+
+async def test_a_changed_app_is_named_with_its_version(service, walked):
+    class Generous(service.registry.get("walk").environment):
+        def after_turn(self, step):
+            return Step(step.text, reward=2, data=step.data) if self.steps == 2 else step
+
+    found = await audited(service, Registry([TaskApp("walk", Generous, version="2.0.0")]))
+    assert (found.step, found.recorded_version, found.installed_version) == (3, "1.0.0", "2.0.0")
+    assert (await audited(service, Registry([]))).verdict == "unchecked"
+
+
+async def test_an_app_that_is_not_deterministic_is_skipped(service, model):
+    dice = LocalPlayer(service, service.registry.get("dice"))
+    await evaluate(plan_for(model, app_id="dice", seeds=[0], max_turns=1), dice)
+    assert (await audited(service)).verdict == "skipped"
+
+
+@pytest.mark.parametrize(
+    ("sql", "reason"),
+    [
+        ("UPDATE episodes SET reward = 1.5", "the total reward (recorded 1.5, replayed 2.0)"),
+        ("UPDATE scores SET value = 1 WHERE name = 'rubric.outcome'", "the score rubric "),
+        ("UPDATE scores SET value = 5 WHERE name = 'rubric.env'", "the score rubric.env"),
+        ("DELETE FROM scores", "the total reward"),
+    ],
+)
+async def test_a_blend_is_worked_out_again(service, quiz, model, sql, reason):
+    model.script(knows())
+    await evaluate(plan_for(model, seeds=[1], env_config={"prize": 3}, judging=BLENDED), quiz)
+    assert (await audited(service)).verdict == "confirmed"
+    edit(service.settings.database, sql)
+    assert (await audited(service)).reason.startswith(reason)
+
+
+async def test_a_stepped_episode_that_a_judged_rollout_finished(service, walk, model):
+    app = service.registry.get("walk")
+    env_id = (await stepping.initialize(service, app, InitializeRequest()))["env_id"]
+    await stepping.step(
+        service, app, StepRequest(env_id=env_id, action={"tool": "walk", "args": {}})
+    )
+    assert (await audited(service)).verdict == "confirmed"
+    model.script(call("walk"))
+    plan = plan_for(model, app_id="walk", max_turns=2, judging=BLENDED)
+    request = plan.request("r", 0, 0)
+    request["env"]["env_id"] = env_id
+    await walk.play(request, baseline=False)
+    assert (await service.store.find())[0].reward == 0.5 + 0.5 * 1 + 2 * 0.25
+    assert (await audited(service)).verdict == "confirmed"
+    await fork(service, app, ForkRequest(env_id=env_id, step=2))
+    forked = await audited(service)
+    assert (forked.verdict, forked.turns) == ("confirmed", 2)
+
+
+@pytest.mark.skipif(not shutil.which("iverilog"), reason="needs Icarus Verilog")
+def test_a_hundred_mixed_episodes_and_then_a_changed_reward(tmp_path, model):
+    (tmp_path / "tiny.gb").write_bytes(build_rom())
+    variables = {
+        "TASKAPPS_POKEMON_ROM": tmp_path / "tiny.gb",
+        "TASKAPPS_APPS": f"math,verilog,crafter,pokemon_red,{PLUGIN}",
+    }
+    written = call("write_file", path="TopModule.v", content="module TopModule(); endmodule")
+    presses = [{"button": "RIGHT", "frames": 16}, {"button": "A", "frames": 8}]
+    moves = {
+        "math": (50, [call("math_submit", answer="12"), say("Pass."), call("math_submit", "{")]),
+        "verilog": (6, [written, call("compile"), call("submit")]),
+        "crafter": (12, [call("interact_many", actions=["move_left", "do", "do"]), say("Hmm.")]),
+        "pokemon_red": (8, [call("execute_sequence", actions=presses), call("fly")]),
+    }  # fmt: skip
+    with Server(tmp_path, **variables) as server:
+        for app, (count, answers) in moves.items():
+            model.script(*answers * 50)
+            for seed in range(count):
+                ok(server.rollout(app, model, seed=seed, policy={"max_steps": 3}))
+        model.script(knows(fails=lambda seed: seed == 0))
+        for seed in range(6):
+            server.rollout("quiz", model, seed=seed, **BLENDED)
+        for seed in range(3):  # these stay open
+            ok(server.step("walk", server.initialize("walk", seed=seed)["env_id"], "walk"))
+    database = ["--db", server.database]
+    printed(
+        run_cli(
+            "demo", "--episodes", 3, "--no-serve", "--json", *database, cwd=tmp_path, **variables
+        )
+    )
+    statuses = server.query("SELECT DISTINCT status FROM episodes")
+    assert {row["status"] for row in statuses} == {"completed", "failed", "open"}
+
+    found = printed(run_cli("replay", "--json", cwd=tmp_path, **variables))
+    assert found["episodes"] == found["confirmed"] == 100
+
+    (paid,) = server.query(
+        "SELECT t.serial, id, number FROM turns t JOIN episodes ON id = episode_id "
+        "WHERE app = 'verilog' AND t.reward = 1 LIMIT 1"
+    )
+    edit(server.database, "UPDATE turns SET reward = 0 WHERE serial = ?", paid["serial"])
+    done = run_cli("replay", "--app", "grpo-verilog", "--limit", 3, cwd=tmp_path, **variables)
+    assert done.returncode == 1
+    assert f"{paid['id']} (verilog" in done.stdout
+    assert f"at step {paid['number']}: the reward (recorded 0.0, replayed 1.0)" in done.stdout
+    assert "Confirmed 2 of 3 episodes" in done.stdout
