@@ -60,13 +60,18 @@ class _Machine:
         )
 
     def tour(self, _: random.Random) -> Iterator[Vector]:
-        """Take every transition, and tell the state that it leads to from every other."""
+        """Take every transition and tell where it leads; then interrupt it with a reset."""
         for state, path in self.paths(self.start).items():
             for symbol, target in enumerate(self.following[state]):
                 checks = {self.separator(target, other) for other in range(len(self.following))}
                 for check in sorted(word for word in checks if word):
                     yield {"reset": 1}
                     yield from ({"in": value} for value in (*path, symbol, *check))
+                # A random reset would seldom meet the rare state in which its timing shows.
+                yield {"reset": 1}
+                yield from ({"in": value} for value in path)
+                yield {"reset": 1, "in": symbol}
+                yield from ({"in": value} for value in self.separator(self.start, target) or ())
 
 
 def draw(rng: random.Random, level: int) -> Circuit:

@@ -108,7 +108,7 @@ def test_splits_share_no_reference(family, level):
 def test_tasks_do_not_change_unnoticed():
     """Old episodes stop replaying when this changes: raise the app's version with it."""
     text = "".join(p.prompt + p.reference + p.test for p in map(generate, range(36)))
-    assert hashlib.sha256(text.encode()).hexdigest()[:16] == "f978388e12b04ec1"
+    assert hashlib.sha256(text.encode()).hexdigest()[:16] == "84bf7ff087089d1a"
 
 
 async def test_generated_tasks_are_the_default_and_can_be_narrowed():

@@ -61,8 +61,7 @@ def upstream_passes(problem, design):
         command = ["iverilog", "-g2012", "-s", "tb", "-o", "sim", *files]
         if subprocess.run(command, cwd=folder, capture_output=True).returncode:
             return False
-        try:
-            ran = subprocess.run(["vvp", "-n", "sim"], cwd=folder, capture_output=True, timeout=60)
-        except subprocess.TimeoutExpired:
-            return False
+        # CPU time, so that a busy machine changes no verdict. A killed vvp prints no tally.
+        limited = ["sh", "-c", "ulimit -t 60; exec vvp -n sim"]
+        ran = subprocess.run(limited, cwd=folder, capture_output=True)
         return bool(re.search(rb"^Mismatches: 0 in [1-9]", ran.stdout, re.MULTILINE))
