@@ -115,6 +115,18 @@ async def test_a_stepped_episode_that_a_judged_rollout_finished(service, walk, m
     assert (forked.verdict, forked.turns) == ("confirmed", 2)
 
 
+async def test_the_command_confirms_and_then_names_a_changed_total(service, walked, tmp_path):
+    command = ("replay", "--plugin", PLUGIN)
+    found = printed(run_cli(*command, "--json", cwd=tmp_path))
+    assert (found["confirmed"], found["turns_confirmed"]) == (1, 4)
+    edit(service.settings.database, "UPDATE episodes SET reward = 2, app_version = '0.9'")
+    done = run_cli(*command, cwd=tmp_path)
+    assert done.returncode == 1
+    assert "in its totals: the total reward (recorded 2.0, replayed 1.5)" in done.stdout
+    assert "played on walk 0.9; this is 1.0.0" in done.stdout
+
+
+@pytest.mark.exhaustive
 @pytest.mark.skipif(not shutil.which("iverilog"), reason="needs Icarus Verilog")
 def test_a_hundred_mixed_episodes_and_then_a_changed_reward(tmp_path, model):
     (tmp_path / "tiny.gb").write_bytes(build_rom())
