@@ -59,8 +59,9 @@ class RowBuilder:
     def pair(self, chosen: Trace, rejected: Trace) -> Iterator[Row]:
         """Two episodes that opened with the same prompt. Each is one conversation."""
         [better], [worse] = per_episode(chosen), per_episode(rejected)
-        size = prompt_size(better)
-        sides = [self._shown(example.messages()) for example in (better, worse)]
+        size = sum(end - first for first, end in better.calls[0].sent)
+        prompt = self._shown(better.messages()[:size])
+        sides = [self._shown(example.messages()[size:]) for example in (better, worse)]
         turns = _turns_of(chosen, better.calls)
         if _without_ids(sides[0]) == _without_ids(sides[1]):
             self._removed["both sides are the same"] += 1
@@ -68,13 +69,8 @@ class RowBuilder:
             self._removed["empty reply"] += 1
         elif self._plan.valid_only and any(turn.invalid for turn in turns):
             self._removed["valid_only"] += 1
-        elif (images := self._image_flags(sides[0])) is not None:
-            content = {
-                "prompt": sides[0][:size],
-                "chosen": sides[0][size:],
-                "rejected": sides[1][size:],
-                **_tools(better),
-            }
+        elif (images := self._image_flags(prompt + sides[0] + sides[1])) is not None:
+            content = {"prompt": prompt, "chosen": sides[0], "rejected": sides[1], **_tools(better)}
             other = _episode_metadata(rejected)
             named = ("session_id", "episode_id", "model", "total_reward")
             metadata = _episode_metadata(chosen) | {f"rejected_{key}": other[key] for key in named}
@@ -114,10 +110,6 @@ class RowBuilder:
             "user_has_image": "user" in roles,
             "assistant_has_image": "assistant" in roles,
         }
-
-
-def prompt_size(example: Example) -> int:
-    return sum(end - first for first, end in example.calls[0].sent)
 
 
 def _turns_of(trace: Trace, calls: Sequence[CallRecord]) -> list[TurnRecord]:

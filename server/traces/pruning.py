@@ -70,6 +70,8 @@ class _Pace:
 
 async def _delete_episodes(connection: AsyncConnection, conditions: Any) -> int:
     serial, deleted, after, pace = episodes.c.serial, 0, 0, _Pace(connection)
+    # IS TRUE keeps SQLite off the index, by which each batch would sort a whole run again.
+    conditions = [holds.is_(True) for holds in conditions]
     while True:
         query = select(serial, episodes.c.turns).where(serial > after, *conditions)
         chosen, size = [], 0

@@ -1,7 +1,8 @@
 """Figures over many episodes. The database does the sums, from the index `episodes_summary`."""
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from sqlalchemy import ColumnElement, Integer, case, cast, func, select
@@ -14,7 +15,7 @@ Conditions = Sequence[ColumnElement[bool]]
 
 column = episodes.c
 # An open episode's reward is only what it has so far.
-SCORED = (column.status == "completed", column.reward.is_not(None))
+_COMPLETED = column.status == "completed"
 _SUMMED = ("turns", "invalid_turns", "input_tokens", "output_tokens")
 
 
@@ -82,51 +83,67 @@ def _parts(conditions: Conditions, by: Sequence[str]) -> Any:
     return query.where(*conditions).group_by(*keys).subquery()
 
 
-async def reward_curve(
-    connection: AsyncConnection, conditions: Conditions, summary: JsonObject, points: int
-) -> list[JsonObject]:
-    """The mean reward of up to `points` stretches of episodes, in the order they were stored."""
+async def reward_charts(
+    connection: AsyncConnection,
+    conditions: Conditions,
+    summary: JsonObject,
+    points: int,
+    bins: int = 0,
+) -> JsonObject:
+    """The `curve` and the `histogram` of the episodes that `summary` sums up.
+
+    The curve is the mean of up to `points` stretches, in the order they were stored. The histogram
+    has about `bins` bins of a round width. Both come from one pass, as its sort is the main cost.
+    """
+    if not summary["scored"]:
+        return {"curve": [], "histogram": []}
+    low, high = summary["min_reward"], summary["max_reward"]
     first, last = summary["first_serial"], summary["last_serial"]
-    stretch = (column.serial - first) // ((last - first) // points + 1)
-    # `+ 0`, or SQLite walks the table by its key and leaves the index unused.
-    rows = _scored(stretch, [*conditions, column.serial + 0 <= last])
-    reward = rows.c.reward
-    query = select(func.count(), func.sum(reward), func.sum(reward * reward))
+    width = _round_step(max(high / (bins or 1) - low / (bins or 1), abs(high) * 1e-9) or 0.1)
+    first_bin = math.floor(low / width + 0.5)
+    place = column.reward / width - (first_bin - 0.5)
+    # SQLite's cast cuts off the fraction, and PostgreSQL's rounds it.
+    whole = cast(place if connection.dialect.name == "sqlite" else func.floor(place), Integer)
+    slots = bins + 3  # the ends are rounded outward
+    size = math.ceil(summary["scored"] / points)
+    by_serial = (column.serial - first) // ((last - first) // points + 1)
+    by_place = (func.row_number(type_=Integer).over(order_by=column.serial) - 1) // size
+    # Episodes that came since the summary are left out. `+ 0` keeps SQLite on the index.
+    known = (column.serial + 0 <= last, column.reward.between(low, high), _COMPLETED)
+    # The first is cheaper, but is lopsided if other runs filled a long pause in this one.
+    for stretch in (by_serial, by_place):
+        cell = stretch * slots + whole if bins else stretch * slots
+        rows = select(cell.label("cell"), column.reward).where(*conditions, *known).subquery()
+        reward = rows.c.reward
+        sums = (func.count(), func.sum(reward), func.sum(reward * reward))
+        query = select(rows.c.cell, *sums, func.min(reward), func.max(reward))
+        cells = (await connection.execute(query.group_by(rows.c.cell))).all()
+        stretches = _merged(cells, lambda cell: cell // slots)
+        if all(each[0] <= 2 * size for each in stretches.values()):
+            break
     curve, played = [], 0
-    for count, total, squares in await connection.execute(
-        query.group_by(rows.c.bucket).order_by(rows.c.bucket)
-    ):
+    for _, (count, total, squares, _, _) in sorted(stretches.items()):
         played += count
         mean, deviation = _moments(count, total, squares)
         curve.append({"episode": played, "count": count, "mean": mean, "sd": deviation})
-    return curve
+    found, histogram = _merged(cells, lambda cell: cell % slots), []
+    for index in range(max(found) + 1 if bins and found else 0):
+        count, _, _, least, most = found.get(index, (0, 0, 0, None, None))
+        centre = (first_bin + index) * width
+        histogram.append({"centre": centre, "count": count, "min": least, "max": most})
+    return {"curve": curve, "histogram": histogram}
 
 
-async def reward_histogram(
-    connection: AsyncConnection, conditions: Conditions, summary: JsonObject, bins: int = 20
-) -> list[JsonObject]:
-    """Counts in about `bins` bins of a round width, each centred on a multiple of it."""
-    low, high = summary["min_reward"], summary["max_reward"]
-    if low is None:
-        return []
-    width = _round_step(max(high / bins - low / bins, abs(high) * 1e-9) or 0.1)
-    first, last = math.floor(low / width + 0.5), math.floor(high / width + 0.5)
-    place = column.reward / width - (first - 0.5)
-    # SQLite's cast cuts off the fraction, and PostgreSQL's rounds it.
-    bucket = cast(place if connection.dialect.name == "sqlite" else func.floor(place), Integer)
-    rows = _scored(bucket, [*conditions, column.reward.between(low, high)])
-    reward = rows.c.reward
-    query = select(rows.c.bucket, func.count(), func.min(reward), func.max(reward))
-    found = {row[0]: row[1:] for row in await connection.execute(query.group_by(rows.c.bucket))}
-    return [
-        {"centre": (first + index) * width}
-        | dict(zip(("count", "min", "max"), found.get(index, (0, None, None)), strict=True))
-        for index in range(max([last - first, *found]) + 1)
-    ]
-
-
-def _scored(bucket: ColumnElement[Any], conditions: Conditions) -> Any:
-    return select(bucket.label("bucket"), column.reward).where(*conditions, *SCORED).subquery()
+def _merged(cells: Sequence[Any], key: Callable[[int], int]) -> dict[int, tuple[Any, ...]]:
+    """The count, sum, sum of squares, least and most of the cells that share a key."""
+    groups = defaultdict(list)
+    for cell, *figures in cells:
+        groups[key(cell)].append(figures)
+    ways: tuple[Any, ...] = (sum, sum, sum, min, max)
+    return {
+        name: tuple(way(each) for way, each in zip(ways, zip(*group, strict=True), strict=True))
+        for name, group in groups.items()
+    }
 
 
 def _round_step(at_least: float) -> float:

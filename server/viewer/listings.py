@@ -9,7 +9,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from server.traces.records import Status
 from server.traces.schema import episodes
 from server.traces.selection import Selection
-from server.traces.statistics import reward_curve, reward_histogram, summarise
+from server.traces.statistics import reward_charts, summarise
 from taskapps.jsontext import JsonObject
 
 RUNS_PER_PAGE = 20
@@ -50,7 +50,11 @@ class Filters(BaseModel):
         )
         named = ((column.experiment, self.run), (column.model, self.model))
         exact = [each == (value or None) for each, value in named if value is not None]
-        return [*selection.conditions(), *exact]
+        conditions = [*selection.conditions(), *exact]
+        if self.run is None and not self.find:
+            # No index serves these alone, and a plain `app = ?` makes SQLite sort its groups.
+            return [holds.is_(True) for holds in conditions]
+        return conditions
 
 
 async def list_runs(connection: AsyncConnection, search: str, page: int) -> JsonObject:
@@ -60,17 +64,14 @@ async def list_runs(connection: AsyncConnection, search: str, page: int) -> Json
     runs = await summarise(connection, conditions, _RUN, RUNS_PER_PAGE + 1, page * RUNS_PER_PAGE)
     for run in runs[:RUNS_PER_PAGE]:
         own = [column[name] == run[name] for name in _RUN]
-        run["curve"] = await reward_curve(connection, own, run, _points(run, 24))
+        run |= await reward_charts(connection, own, run, _points(run, 24))
     return {"runs": runs[:RUNS_PER_PAGE], "more": len(runs) > RUNS_PER_PAGE}
 
 
 async def describe_selection(connection: AsyncConnection, filters: Filters) -> JsonObject:
     conditions = filters.conditions()
     [summary] = await summarise(connection, conditions)
-    return summary | {
-        "curve": await reward_curve(connection, conditions, summary, _points(summary, 100)),
-        "histogram": await reward_histogram(connection, conditions, summary),
-    }
+    return summary | await reward_charts(connection, conditions, summary, _points(summary, 100), 20)
 
 
 def _points(summary: JsonObject, most: int) -> int:

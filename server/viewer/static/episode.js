@@ -16,7 +16,7 @@ function overview({ episode, usage }) {
   const total = (key) => played.reduce((sum, each) => sum + each[key], 0);
   const tokens = `${compact(total("input"))} in, ${compact(total("output"))} out`;
   const crumb = h("a", { href: link("#/episodes", { run: run ?? "" }) }, run || "no run");
-  const title = h("h1", app || "Proxied calls", " ", none(episode.task_id));
+  const title = h("h1", app || "Proxied calls", episode.task_id && none(` task ${episode.task_id}`));
   const model = modelName(episode.model ?? usage.proxy?.model);
   const unscored = { open: "so far", failed: "never scored", cancelled: "never scored" }[status];
   return [

@@ -53,7 +53,8 @@ export function message(visit, body, call, roles = ROLES) {
   const words = h(".said", said);
   if (!words.hasChildNodes()) words.append(none("(empty)"));
   const label = Object.hasOwn(roles, role) ? roles[role] : role;
-  return h(role === "assistant" ? ".message.reply" : ".message", h(".role", label), words);
+  const kind = role === "assistant" ? ".reply" : role === "system" ? ".system" : "";
+  return h(`.message${kind}`, h(".role", label), words);
 }
 
 function callFigures(call) {
