@@ -5,7 +5,7 @@ PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
 	&& echo $$python && break; done)
 BIN := .venv/bin
 UV := $(BIN)/uv
-PEERS := .peers/synth-ai .peers/synth-ai-0.2.9
+PEERS := .peers/synth-ai .peers/synth-ai-0.2.9 .peers/openenv
 export PATH := $(CURDIR)/.tools/icarus/bin:$(PATH)
 
 .PHONY: serve test test-exhaustive test-real-model lint benchmarks install peers lock
@@ -16,7 +16,7 @@ serve: install
 test: install peers
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
-test-exhaustive: install peers
+test-exhaustive: install peers .peers/verifiers .peers/ray .peers/modal
 	$(BIN)/pytest -m exhaustive --timeout 3600 $(ARGS)
 
 test-real-model: install .peers/torch

@@ -71,14 +71,21 @@ def _serve_model(listener, latency_s):
             await asyncio.sleep(latency_s)
         return web.json_response(reply)
 
+    async def refuse(_):
+        return web.Response(status=400)
+
     app = web.Application(client_max_size=2**28)
+    app.router.add_post("/refuse/{path:.*}", refuse)
     app.router.add_post("/{path:.*}", chat)
     web.run_app(app, sock=listener, backlog=8192, access_log=None, print=None)
 
 
 @contextmanager
 def stand_in_model(latency_s=0.0):
-    """A model in its own process that answers 42 or makes one Crafter move. Gives its URL."""
+    """A model in its own process that answers 42 or makes one Crafter move. Gives its URL.
+
+    Under `/refuse` it answers 400.
+    """
     with socket.create_server(("127.0.0.1", 0), backlog=8192) as listener:
         process = multiprocessing.Process(target=_serve_model, args=(listener, latency_s))
         process.start()

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from server.inference.client import InferenceClient
 from server.inference.vendors import Vendors
+from server.metrics import Metrics
 from server.proxy.proxy import Proxy
 from server.rollouts.background import Background
 from server.rollouts.host import Host
@@ -28,6 +29,7 @@ class Service:
     open_episodes: OpenEpisodes
     proxy: Proxy
     background: Background
+    metrics: Metrics
 
 
 @asynccontextmanager
@@ -53,6 +55,18 @@ async def open_service(
         background = Background(store)
         stack.callback(asyncio.create_task(background.renew_forever()).cancel)
         stack.push_async_callback(background.close, settings.drain_s)
+        metrics = Metrics(settings.home, host, open_episodes, store)
+        store.on_commit = metrics.count
+        stack.callback(asyncio.create_task(metrics.sample_forever()).cancel)
         yield Service(
-            settings, registry, vendors, store, inference, host, open_episodes, proxy, background
+            settings,
+            registry,
+            vendors,
+            store,
+            inference,
+            host,
+            open_episodes,
+            proxy,
+            background,
+            metrics,
         )

@@ -4,7 +4,7 @@ import io
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from dotenv.parser import parse_stream
 from pydantic import (
@@ -53,6 +53,9 @@ class Settings(BaseModel):
     max_queued: Annotated[int, Field(ge=0)] = 4096
     max_live_episodes: PositiveInt = 8192
     idle_timeout_s: PositiveFloat = 3600
+    log_format: Annotated[Literal["auto", "text", "json"], BeforeValidator(str.lower)] = "auto"
+    openenv_tokens: Names = Field((), repr=False)
+    max_websockets: PositiveInt = 8192
     drain_s: Annotated[float, Field(ge=0)] = 60
 
     @classmethod

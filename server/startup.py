@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from server.keys import KEY_VARIABLE, ApiKeys
+from server.logs import configure_logging
 from server.service import Service, open_service
 from server.settings import Settings
 from taskapps.errors import TaskAppError
@@ -21,7 +22,6 @@ class CannotStart(Exception):
 @contextmanager
 def plain_errors() -> Iterator[None]:
     """Put a wrong setting's message last, where the reader of uvicorn's traceback looks."""
-    _configure_logging()
     try:
         yield
     except TaskAppError as error:
@@ -49,6 +49,7 @@ def prepare_process() -> None:
 
 
 def announce(service: Service, keys: ApiKeys) -> None:
+    configure_logging(service.settings.log_format)
     for app in service.registry:
         if problem := app.problem():
             log.warning("%s is unavailable: %s", app.name, problem.message)
@@ -59,11 +60,3 @@ def announce(service: Service, keys: ApiKeys) -> None:
         log.info("%s is not set, so the key is the one in %s", KEY_VARIABLE, keys.file)
         if sys.stderr.isatty():  # anywhere else it would end up in a log
             print(f"\n    export {KEY_VARIABLE}={keys.main}\n", file=sys.stderr)
-
-
-def _configure_logging() -> None:
-    if not log.handlers and not logging.root.handlers:
-        handler = logging.StreamHandler()
-        handler.setFormatter(logging.Formatter("%(levelname)s: %(message)s"))
-        logging.root.addHandler(handler)  # plugins' warnings too
-        log.setLevel(logging.INFO)

@@ -19,6 +19,7 @@ from taskapps.environment import Environment, Options
 from taskapps.errors import BadRequest, Unavailable
 from taskapps.jsontext import JsonObject, describe_problems
 from taskapps.tools import Tool, tools_of
+from taskapps.workers import WorkerPool
 
 THREADS_PER_APP = 32
 RETRY_LOAD_AFTER_S = 10
@@ -33,6 +34,7 @@ class LoadedApp:
     tools: dict[str, Tool]
     threads: ThreadPoolExecutor
     """The app's own, so that a slow app cannot starve the others."""
+    workers: WorkerPool | None
 
     @cached_property
     def tool_schemas(self) -> list[JsonObject]:
@@ -118,9 +120,14 @@ class TaskApp:
             raise TypeError(f"{environment.__name__} has no tool: mark a method with @tool.")
         if reserved := sorted(tools.keys() & vars(Environment).keys()):
             raise TypeError(f"Rename the tool {reserved[0]}: Environment uses that name.")
+        if environment.execution not in ("thread", "inline", "process"):
+            raise TypeError(
+                f'{environment.__name__}.execution: use "thread", "inline" or "process".'
+            )
         environment.prepare()
         threads = ThreadPoolExecutor(THREADS_PER_APP, thread_name_prefix=self.name)
-        return LoadedApp(environment, _options_of(environment), tools, threads)
+        workers = WorkerPool(environment) if environment.execution == "process" else None
+        return LoadedApp(environment, _options_of(environment), tools, threads, workers)
 
     def _unavailable(self, error: Exception) -> Unavailable:
         if isinstance(error, Unavailable):

@@ -44,8 +44,11 @@ class Environment:
     """Later calls of a turn are not played, and the model is told so."""
     deterministic: ClassVar[bool] = True
     """Seed, options and actions decide everything. False gives up replay and resumption."""
-    execution: ClassVar[Literal["thread", "inline"]] = "thread"
-    """`inline` runs sync methods on the event loop: only for short, bounded steps."""
+    execution: ClassVar[Literal["thread", "inline", "process"]] = "thread"
+    """`inline` runs sync methods on the event loop: only for short, bounded steps. `process` gives
+    each episode a worker process: for code that may hang or crash."""
+    worker_timeout_s: ClassVar[float] = 60
+    """A worker process that takes longer over one call is killed, and its episode fails."""
     sampling: ClassVar[Sampling] = Sampling()
     auto_vision: ClassVar[bool] = False
     """Show frames to known vision models unless the request says otherwise."""

@@ -5,13 +5,12 @@ import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from types import MethodType, TracebackType
+from types import TracebackType
 from typing import Any, Self
 
 from taskapps.apps import LoadedApp, TaskApp
-from taskapps.environment import Environment
 from taskapps.errors import Conflict, EnvironmentFault, InvalidCall, InvalidKind
-from taskapps.execution import Runner, guarded
+from taskapps.execution import guarded, runner_for
 from taskapps.jsontext import JsonObject, dump_bytes, loads
 from taskapps.values import Frame, Observation, Outcome, Step, Task, ToolCall
 
@@ -60,7 +59,7 @@ class Episode:
         self.total_reward = 0.0
         self.achievements: list[str] = []
         self._data: JsonObject = {}
-        self._runner = Runner(loaded)
+        self._runner = runner_for(loaded, self.environment)
         self._closed = False
 
     @classmethod
@@ -98,22 +97,22 @@ class Episode:
         return self._record(tuple(calls), tuple(replies), step, invalid)
 
     async def render(self, size: int | None = None) -> Frame | None:
-        frame = await self._call_if_defined("render", size)
+        frame = await self._runner.call_if_defined("render", size)
         if frame is not None and not isinstance(frame, Frame):
             raise EnvironmentFault(f"render must return a Frame, not {type(frame).__name__}.")
         return frame
 
     async def inspect(self) -> JsonObject:
-        return await self._call_if_defined("inspect") or {}
+        return await self._runner.call_if_defined("inspect") or {}
 
     async def branch(self) -> Self | None:
         """A separate episode in the same state, if the environment takes snapshots."""
-        snapshot = await self._call_if_defined("snapshot")
+        snapshot = await self._runner.call_if_defined("snapshot")
         if snapshot is None:
             return None
         twin = await self.start(self.app, self.seed, self.config)
         try:
-            await twin._runner.call(twin._method("restore"), snapshot)
+            await twin._runner.call("restore", snapshot)
         except BaseException:
             await twin.close()
             raise
@@ -128,13 +127,12 @@ class Episode:
 
     def ask(self, hook: str, *args: Any) -> Any:
         """Call one of the environment's quick methods, such as `system_prompt`."""
-        return guarded(self._method(hook), *args)
+        return self._runner.ask(hook, *args)
 
     async def close(self) -> None:
         if not self._closed:
             self._closed = True
-            await self._runner.settle()
-            await self._call_if_defined("close")
+            await self._runner.close()
 
     async def __aenter__(self) -> Self:
         return self
@@ -144,20 +142,9 @@ class Episode:
     ) -> None:
         await self.close()
 
-    def _method(self, name: str) -> Any:
-        """Looked up on the class, so that a plugin may keep its own `self.task` or `self.guess`."""
-        method = getattr(self.loaded.environment, name)
-        return method if isinstance(method, MethodType) else MethodType(method, self.environment)
-
-    async def _call_if_defined(self, name: str, *args: Any) -> Any:
-        """Spares the trip to a thread for a method that the plugin leaves as it is."""
-        if getattr(self.loaded.environment, name) is getattr(Environment, name):
-            return None
-        return await self._runner.call(self._method(name), *args)
-
     async def _reset(self) -> None:
         try:
-            first = await self._runner.call(self._method("reset"), self.seed)
+            first = await self._runner.call("reset", self.seed)
         except InvalidCall as error:
             raise EnvironmentFault(
                 f"reset raised InvalidCall, which is for tools: {error}"
@@ -172,8 +159,7 @@ class Episode:
         try:
             # Checked first, so that a turn with one malformed call plays none of them.
             for name, arguments in self._check(calls):
-                method = self._method(name)
-                steps.append(_checked(await self._runner.call(method, **arguments)))
+                steps.append(_checked(await self._runner.call(name, **arguments)))
                 if steps[-1].done or steps[-1].truncated:
                     break
         except InvalidCall as error:

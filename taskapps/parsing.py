@@ -90,6 +90,12 @@ def _read_arguments(arguments: Any) -> JsonObject | str:
 
 
 def _json_calls(text: str) -> Iterator[ToolCall]:
+    for value in json_objects_in(text):
+        items = value["tool_calls"] if isinstance(value.get("tool_calls"), list) else [value]
+        yield from (read_call(item) for item in items if looks_like_call(item))
+
+
+def json_objects_in(text: str) -> Iterator[JsonObject]:
     position = 0
     for _ in range(MAX_JSON_CANDIDATES):
         start = _OBJECT_START.search(text, position)
@@ -102,5 +108,4 @@ def _json_calls(text: str) -> Iterator[ToolCall]:
             position = start.end()
             continue
         position = end
-        items = value["tool_calls"] if isinstance(value.get("tool_calls"), list) else [value]
-        yield from (read_call(item) for item in items if looks_like_call(item))
+        yield value

@@ -18,6 +18,7 @@ from taskapps.environment import Environment
 from taskapps.errors import BadData, NotFound, Unavailable
 
 ENTRY_POINT_GROUP = "taskapps.apps"
+FILE_MODULE_PREFIX = "taskapps_plugin_"
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 # Every registration of this process, with the modules that were being imported at the time.
@@ -142,7 +143,7 @@ def _file_apps(path: Path) -> list[TaskApp]:
     if not path.is_file():
         raise BadData(f"The plugin file {path} does not exist.")
     # Not the file's own name, which may be that of another module (math.py).
-    name = f"taskapps_plugin_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
+    name = FILE_MODULE_PREFIX + hashlib.sha256(bytes(path)).hexdigest()[:12]
     if name not in sys.modules:
         spec = importlib.util.spec_from_loader(name, SourceFileLoader(name, str(path)))
         assert spec and spec.loader

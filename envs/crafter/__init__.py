@@ -9,5 +9,5 @@ register_task_app(
     "envs.crafter.environment:Crafter",
     aliases=("grpo-crafter", "grpo-crafter-task-app", "crafter-task", "CrafterClassic"),
     description="Survive and unlock 22 achievements in a generated world.",
-    check=partial(require_package, "crafter", install="pip install 'taskapps[crafter]'"),
+    check=partial(require_package, "crafter", install="pip install '.[crafter]'"),
 )

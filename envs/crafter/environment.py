@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import Field, field_validator
 
 from envs.crafter import actions as moves
-from envs.crafter import baseline, catalog, frames, replies, rewards, view, worldgen
+from envs.crafter import baseline, catalog, frames, named_actions, replies, rewards, view, worldgen
 from envs.crafter.actions import Action, Actions
 from envs.crafter.game import ACHIEVEMENTS, MAX_STEPS, Game
 from envs.crafter.prompt import SYSTEM_PROMPT
@@ -177,6 +177,11 @@ class Crafter(Environment):
         if isinstance(action.get("action"), str | int):
             return [ToolCall("interact", {"action": action["action"]})]
         return None
+
+    @classmethod
+    def call_from_proxied_text(cls, text: str) -> ToolCall | None:
+        arguments = named_actions.arguments_in(text)
+        return ToolCall("interact", arguments) if arguments else None
 
     def baseline(self) -> ToolCall | None:
         actions = baseline.next_actions(self.game)

@@ -55,6 +55,8 @@ def serve(
         access_log=False,
         backlog=8192,
         timeout_keep_alive=75,
+        ws_per_message_deflate=False,  # it costs CPU at each step and memory on each socket
+        ws_max_size=settings.max_body_bytes + 2**16,  # so that our own refusal comes first
     )
 
 

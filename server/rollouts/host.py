@@ -5,6 +5,7 @@ import time
 from typing import Any, Literal
 
 from server.inference.quirks import is_vision_model
+from server.logs import current_episode
 from server.rollouts.admission import Admission
 from server.rollouts.session import Session, mark_unscored
 from server.settings import Settings
@@ -64,10 +65,12 @@ class Host:
         """Start the episode that `record` names. If the plugin fails, that is stored too."""
         environment = (await self.load(app)).environment
         config = guarded(environment.config_from, env_config, policy_config)
-        episode = None
+        current_episode.set(record)
+        episode, started = None, time.perf_counter()
         try:
             episode = await self.start_episode(app, record.seed, config)
             session = await Session.begin(episode, record)
+            session.trace.environment_s += time.perf_counter() - started
             if session.presentation.image_only_mode and session.frame is None:
                 raise BadRequest(f"image_only_mode: {app.name} has no pictures. Turn it off.")
         except BaseException as error:

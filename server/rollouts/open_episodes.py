@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
+from server.logs import current_episode
 from server.rollouts.replay import catch_up, rebuild
 from server.rollouts.session import Session
 from server.settings import Settings
@@ -71,6 +72,7 @@ class OpenEpisodes:
                 session = entry.session
                 if session is None or entry.is_shared or self._is_idle(session.record):
                     session = await self._read(entry, app, env_id)
+                current_episode.set(session.record)
                 revision, turns = session.record.revision, session.episode.last.number
                 try:
                     yield session

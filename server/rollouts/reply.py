@@ -65,7 +65,7 @@ def build_reply(
         "achievements": record.achievements,
         "usage": {"input_tokens": record.input_tokens, "output_tokens": record.output_tokens},
     }
-    reply = {
+    reply: JsonObject = {
         "run_id": request.run_id,
         "episode_id": record.id,
         "aborted": record.stop_reason in ("ops_limit", "time_limit"),
@@ -88,7 +88,7 @@ def build_reply(
     exchanges = _Exchanges(trace, [calls.get(turn.number) for turn in turns], progress.parameters)
     session.episode.ask("extend_reply", reply, exchanges)
     if not request.record.trajectories:
-        trajectory["steps"] = []
+        reply["trajectories"][0]["steps"] = []
     if request.record.return_trace:
         is_compact = request.record.trace_format == "compact"
         reply["trace"] = compact_trace(trace) if is_compact else full_trace(trace)
@@ -126,7 +126,8 @@ def _step(session: Session, turn: TurnRecord, call: CallRecord | None, url: str)
         **turn.info.get("meta", {}),
         "inference_url": url,
         "turn_index": turn.number - 1,
-        "decision_rewards": decision_rewards(turn),
+        "decision_rewards": decision_rewards(turn)
+        | {"turn": turn.number},  # from 1, unlike a trace's
     }
     if call:
         meta["usage"] = call.response.get("usage")

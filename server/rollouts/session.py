@@ -71,8 +71,10 @@ class Session:
 
     async def play(self, calls: Sequence[ToolCall], said: JsonObject | None = None) -> Turn:
         """Play a turn. `said` is the chat message that the calls were read from, if any."""
+        started = time.perf_counter()
         turn = await self.episode.play(calls)
         picture = await self._record_turn(turn)
+        self.trace.environment_s += time.perf_counter() - started
         self.last_reply = self.conversation.add_turn(turn, said, picture)
         return turn
 
@@ -91,7 +93,7 @@ class Session:
         try:
             await self.episode.close()
         except TaskAppError:
-            log.exception("%s could not be closed", self.record.app)
+            log.exception("The environment could not be closed")
 
     async def draw(self) -> Frame | None:
         wanted = self.presentation.use_vision or self.record.metadata["frames"]
@@ -133,10 +135,10 @@ def mark_unscored(record: EpisodeRecord, error: BaseException) -> None:
     failure = TaskAppError.of(error)
     record.status, record.stop_reason, record.error = "failed", "error", failure.body()
     failure.details["episode_id"] = record.id
-    if failure.status == 500:
-        log.error("%s failed in run %s", record.app, record.run_id, exc_info=error)
-    else:
-        log.warning("%s failed in run %s: %s", record.app, record.run_id, failure.message)
+    # Only a bug's traceback is worth its lines.
+    log.error(
+        "The episode failed: %s", failure.message, exc_info=error if failure.status == 500 else None
+    )
 
 
 def frame_fields(data_url: str | None) -> JsonObject:

@@ -40,18 +40,22 @@ async def initialize(service: Service, app: TaskApp, request: InitializeRequest)
 
 async def publish(service: Service, session: Session) -> JsonObject:
     """Store a new episode as open, and describe it to the caller who will play it."""
-    record = session.record
     try:
-        observation = await _observation(session)
-        info = {
-            "system_prompt": session.system_prompt(),
-            "tools": record.tools,
-            "task": {"id": record.task_id, "split": record.task_split, "seed": record.seed},
-        }
+        described = await describe(session)
     except BaseException:
         await session.close()
         raise
     await service.open_episodes.add(session)
+    return described
+
+
+async def describe(session: Session) -> JsonObject:
+    record, observation = session.record, await _observation(session)
+    info = {
+        "system_prompt": session.system_prompt(),
+        "tools": record.tools,
+        "task": {"id": record.task_id, "split": record.task_split, "seed": record.seed},
+    }
     return {"env_id": record.id, "observation": observation, "info": info, "step_idx": record.turns}
 
 
@@ -98,8 +102,8 @@ async def _step(
             await session.play(*_read_step(session, request))
             trace.turns[-1].request_key = key
             observation = await _observation(session)
-            if session.episode.ended:
-                session.finish()
+            if session.episode.ended or session.record.turns >= service.settings.max_turns:
+                session.finish("turn_limit")
         except EnvironmentFault as error:
             mark_unscored(session.record, error)
             await service.store.save(trace)
@@ -113,14 +117,15 @@ def _step_reply(trace: Trace, turn: TurnRecord, observation: JsonObject) -> Json
     info = {**turn.info, "total_reward": total}
     if turn.invalid:
         info["invalid"] = turn.invalid
-    if turn.terminated or turn.truncated:
+    at_our_limit = trace.episode.stop_reason == "turn_limit" and turn is trace.turns[-1]
+    if turn.terminated or turn.truncated or at_our_limit:
         info["stop_reason"] = trace.episode.stop_reason
         info["outcome_score"] = trace.episode.outcome_score
     return {
         "observation": observation,
         "reward": turn.reward,
         "done": turn.terminated,
-        "truncated": turn.truncated,
+        "truncated": turn.truncated or at_our_limit,
         "info": info,
         "step_idx": turn.number,
     }

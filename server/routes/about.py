@@ -1,8 +1,10 @@
 """Routes that describe the server, its apps and their tasks."""
 
+import asyncio
 from typing import Annotated
 
 from fastapi import FastAPI, Query, Request, Response
+from fastapi.responses import PlainTextResponse
 from pydantic import BaseModel
 
 from server.rollouts import describing
@@ -56,6 +58,8 @@ def add_routes(app: FastAPI, prefix: str) -> None:
     )
     add_route(app, "POST", f"{prefix}/done", done, Done)
     add_route(app, "GET", f"{prefix}/", root, Root)
+    if not prefix:
+        add_route(app, "GET", "/metrics", metrics, None, response_class=PlainTextResponse)
     for path in {f"{prefix}/", prefix or "/"}:
         app.add_api_route(path, root, methods=["GET", "HEAD"], include_in_schema=False)
 
@@ -75,6 +79,14 @@ async def rollout_health(request: Request) -> Response:
     """The same check as `/health`, in the shape that some trainers expect."""
     await _check_health(request)
     return json_response({"ok": True, "authorized": True})
+
+
+async def metrics(request: Request) -> Response:
+    """Prometheus metrics, summed over the server's workers."""
+    collected = service_of(request).metrics
+    collected.sample()
+    text = await asyncio.to_thread(collected.render)
+    return Response(text, media_type="text/plain; version=0.0.4")
 
 
 async def done(request: Request) -> Response:

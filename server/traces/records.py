@@ -151,6 +151,8 @@ class Trace:
     """Data URLs by digest."""
     saved: dict[str, int] = field(default_factory=dict)
     """How many of each of the above are in the database."""
+    environment_s: float = field(default=0, compare=False)
+    """Time spent in the environment that the metrics have yet to count. Not stored."""
     _threads: dict[str, list[MessageRecord]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

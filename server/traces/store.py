@@ -1,9 +1,11 @@
 """The trace database's front door: save a trace, find episodes, load them whole."""
 
+import asyncio
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
 from typing import Any, Self
 
 from sqlalchemy import ColumnElement, Delete, Update, select, text
@@ -11,13 +13,25 @@ from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
 from server.traces.database import cause_of, display_name, open_engine
-from server.traces.records import FRAME_PREFIX, EpisodeRecord, Trace, image_url
+from server.traces.records import FRAME_PREFIX, CallRecord, EpisodeRecord, Trace, image_url
 from server.traces.rows import EPISODE_CHANGES, EPISODES, PARTS, Write, part_counts, unsaved_parts
 from server.traces.schema import episodes, frames
 from server.traces.writer import Writer
 from taskapps.errors import Unavailable
 
 IDS_PER_QUERY = 500
+PROBE_TIMEOUT_S = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Commit:
+    """A save that has reached the disk."""
+
+    trace: Trace
+    calls: list[CallRecord]
+    """Those that it added."""
+    ends_episode: bool
+    lag_s: float
 
 
 class TraceStore:
@@ -25,6 +39,7 @@ class TraceStore:
         self.engine = engine
         self.name = display_name(engine.url)
         self.writer = Writer(engine)
+        self.on_commit: Callable[[Commit], None] | None = None
 
     @classmethod
     async def open(cls, location: str, *, create: bool = True) -> Self:
@@ -54,15 +69,18 @@ class TraceStore:
             write.rows["episodes"] = [row]
         # Counted before the commit, which goes ahead even if this call is cancelled.
         record.revision += 1
-        await self._submit(trace, write)
+        await self._submit(trace, write, ends_episode=record.status != "open")
 
     async def append(self, trace: Trace) -> None:
         """Add new scores, calls and messages to a stored episode, and leave its own row alone."""
-        await self._submit(trace, unsaved_parts(trace))
+        await self._submit(trace, unsaved_parts(trace), ends_episode=False)
 
-    async def _submit(self, trace: Trace, write: Write) -> None:
+    async def _submit(self, trace: Trace, write: Write, ends_episode: bool) -> None:
+        calls, submitted = trace.calls[trace.saved.get("calls", 0) :], time.monotonic()
         trace.saved = write.counts
         await self.writer.submit(write)
+        if self.on_commit:
+            self.on_commit(Commit(trace, calls, ends_episode, time.monotonic() - submitted))
 
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[AsyncConnection]:
@@ -99,8 +117,13 @@ class TraceStore:
                 rows = found.mappings().all()
             if not rows:
                 return
-            after = rows[-1]["serial"]
             yield [EPISODES.record(row) for row in rows]
+            if len(rows) < batch:
+                return
+            if not after:
+                # There are many. Walk the key: an index would sort them all for each batch.
+                conditions = tuple(each.is_(True) for each in conditions)
+            after = rows[-1]["serial"]
 
     async def load(self, episode_id: str, *, with_frames: bool = True) -> Trace | None:
         records = await self.find(episodes.c.id == episode_id)
@@ -141,8 +164,16 @@ class TraceStore:
     async def problem(self) -> str | None:
         """Why traces cannot be stored. After a failure it writes, to see if that has passed."""
         if self.writer.failure:
-            with suppress(Unavailable):
-                await self.writer.submit(Write({"probe": [{}]}))
+            probe = Write({"write_probe": [{}], "undo_probe": [{}]})
+        elif self.engine.dialect.name != "sqlite" and not self.writer.is_busy:
+            probe = Write({"read_probe": [{}]})
+        else:
+            return self.writer.missing_file()
+        with suppress(Unavailable):
+            try:
+                await asyncio.wait_for(self.writer.submit(probe), PROBE_TIMEOUT_S)
+            except TimeoutError:
+                return f"the database gave no answer in {PROBE_TIMEOUT_S} s"
         return self.writer.failure
 
     async def expire_idle(self, idle_since: float) -> None:

@@ -1,7 +1,5 @@
 """Submit and poll, and requests that happen once however often they are sent."""
 
-import asyncio
-import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
@@ -20,20 +18,6 @@ def replica(toys, tmp_path_factory):
     home = tmp_path_factory.mktemp("replica")
     with Server(home, TASKAPPS_APPS=TOYS, TASKAPPS_DB_URL=toys.database) as server:
         yield server
-
-
-@pytest.fixture
-def gate(model):
-    """The model answers once this is set."""
-    opened = threading.Event()
-
-    async def held(_):
-        await asyncio.to_thread(opened.wait, 60)
-        return WIN
-
-    model.script(held)
-    yield opened
-    opened.set()
 
 
 def keyed(server, path, body, key):

@@ -1,0 +1,54 @@
+"""Log lines as text or as JSON, each with the `run_id` and `cid` of the episode that caused it."""
+
+import json
+import logging
+import sys
+from contextvars import ContextVar
+from datetime import UTC, datetime
+
+from server.traces.records import EpisodeRecord
+
+current_episode: ContextVar[EpisodeRecord | None] = ContextVar("current_episode", default=None)
+
+
+def _episode_fields() -> dict[str, str | None]:
+    episode = current_episode.get()
+    if episode is None:
+        return {}
+    return {
+        "app": episode.app,
+        "run_id": episode.run_id,
+        "cid": episode.cid,
+        "episode_id": episode.id,
+    }
+
+
+class JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage(),
+            **_episode_fields(),
+        }
+        if record.exc_info:
+            line["exception"] = self.formatException(record.exc_info)
+        return json.dumps(line)
+
+
+class TextLines(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        fields = "".join(f" {name}={value!r}" for name, value in _episode_fields().items() if value)
+        # One line, so that a model's text in a message cannot pass for another entry.
+        return f"{record.levelname + ':':<9} {' '.join(record.message.splitlines())}{fields}"
+
+
+def configure_logging(log_format: str) -> None:
+    """A program that has set up logging itself keeps its own handlers."""
+    logging.getLogger("taskapps").setLevel(logging.INFO)
+    if not logging.root.handlers:
+        is_text = sys.stderr.isatty() if log_format == "auto" else log_format == "text"
+        handler = logging.StreamHandler()
+        handler.setFormatter(TextLines() if is_text else JsonLines())
+        logging.root.addHandler(handler)
