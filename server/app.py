@@ -9,6 +9,8 @@ from fastapi import FastAPI
 from server import startup
 from server.evaluation import scores
 from server.keys import ApiKeys
+from server.openenv import routes as openenv
+from server.openenv.tokens import TokenExchange, check_tokens
 from server.routes import about, episodes, proxy, rollouts, viewer
 from server.routes.errors import install_error_handlers
 from server.routes.gate import Gate
@@ -28,6 +30,7 @@ def create_app(settings: Settings | None = None, registry: Registry | None = Non
             load_env_files()
             chosen = settings or Settings.from_environment()
             app.state.keys = ApiKeys.load(chosen.home)
+            check_tokens(chosen, app.state.keys)
             async with open_service(chosen, registry) as service:
                 app.state.service = service
                 startup.prepare_process()
@@ -44,8 +47,10 @@ def create_app(settings: Settings | None = None, registry: Registry | None = Non
         for routes in (rollouts, episodes, proxy, scores, about):
             routes.add_routes(app, prefix)
     viewer.add_routes(app)
+    openenv.add_routes(app)
     install_error_handlers(app)
     app.add_middleware(Gate)
+    app.add_middleware(TokenExchange)
     document(app)
     return app
 
