@@ -1,0 +1,84 @@
+"""Chat messages as a model's text and tokens."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from server.traces.records import image_url
+from taskapps.errors import BadRequest
+from taskapps.jsontext import JsonObject, loads
+from taskapps.parsing import text_of
+
+
+class Chat:
+    """Around a tokenizer of transformers."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        self.tokenizer = tokenizer
+
+    def render(
+        self, messages: Sequence[JsonObject], tools: Any, *, to_answer: bool, **variables: Any
+    ) -> str:
+        """Raises BadRequest if the model would not see all that it is meant to."""
+        plain = list(map(_plain, messages))
+        try:
+            text: str = self.tokenizer.apply_chat_template(
+                plain,
+                tools=tools or None,
+                add_generation_prompt=to_answer,
+                tokenize=False,
+                **variables,
+            )
+            names = [tool["function"]["name"] for tool in tools or ()]
+            without = names and self.tokenizer.apply_chat_template(
+                plain, add_generation_prompt=to_answer, tokenize=False, **variables
+            )
+        except Exception as error:  # a template is a program, and may raise anything
+            raise BadRequest(f"The chat template refuses the messages: {error}") from None
+        if text == without:
+            raise BadRequest(
+                "The model's chat template leaves tools out. Play with use_tools = false, or give "
+                "a chat template that has them."
+            )
+        return text
+
+    def encode(self, text: str) -> list[int]:
+        return list(self.tokenizer.encode(text, add_special_tokens=False))
+
+    def encode_with_spans(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
+        found = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)
+        return found["input_ids"], found["offset_mapping"]
+
+    def decode(self, ids: list[int], *, special: bool) -> str:
+        options = {"skip_special_tokens": not special, "clean_up_tokenization_spaces": False}
+        return str(self.tokenizer.decode(ids, **options))
+
+    def extend(self, ids: list[int], text: str) -> list[int]:
+        """The ids of `text`, beginning with `ids` if it goes on from them.
+
+        A model may sample a word in other pieces than the tokenizer cuts it into. Keeping its
+        pieces lets the turns of an episode join into one sequence.
+        """
+        if ids and text.startswith(known := self.decode(ids, special=True)):
+            longer = ids + self.encode(text[len(known) :])
+            if self.decode(longer, special=True) == text:
+                return longer
+        return self.encode(text)
+
+
+def _plain(message: JsonObject) -> JsonObject:
+    """Templates expect text as a string, and a call's arguments as an object."""
+    content = message.get("content")
+    if isinstance(content, list) and any(map(image_url, content)):
+        raise BadRequest("Only text is read. Turn off use_vision, or export with --no-images.")
+    plain = {name: value for name, value in message.items() if value is not None}
+    if isinstance(calls := plain.pop("tool_calls", None), list) and calls:
+        plain["tool_calls"] = list(map(_with_object_arguments, calls))
+    return plain | {"content": text_of(message)}
+
+
+def _with_object_arguments(call: Any) -> Any:
+    with suppress(KeyError, TypeError, ValueError):
+        arguments = loads(call["function"]["arguments"])
+        return call | {"function": call["function"] | {"arguments": arguments}}
+    return call

@@ -1,0 +1,158 @@
+"""`rollout_func`: the server plays whole episodes, and TRL only learns from their tokens."""
+
+import logging
+import random
+import uuid
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from taskapps.client import SyncTaskAppClient
+from taskapps.contracts import RolloutResponse, TokenSequence
+from taskapps.errors import BadRequest, TaskAppError
+from taskapps.jsontext import JsonObject, merge
+
+Played = RolloutResponse | TaskAppError
+
+log = logging.getLogger("taskapps.trl")
+
+
+def env_reward(env_reward: list[float | None], **_: Any) -> list[float | None]:
+    """The reward function that goes with `RolloutFunc`."""
+    return env_reward
+
+
+class RolloutFunc:
+    """Plays one episode for each prompt, which is a seed (see `rows`).
+
+    Args:
+        request: A rollout request with no `run_id` or seed. It names the model's server.
+        max_concurrency: Episodes at a time. By default the whole batch.
+        reward: Of a finished episode. By default its `mean_return`.
+        max_dead_batches: Raise once so many batches in a row have no finished episode. The
+            first batch gets no second chance, as the request itself may be wrong.
+    """
+
+    def __init__(
+        self,
+        client: SyncTaskAppClient,
+        request: Mapping[str, Any],
+        *,
+        max_concurrency: int | None = None,
+        reward: Callable[[RolloutResponse], float] = lambda reply: reply.metrics.mean_return,
+        max_dead_batches: int = 3,
+    ) -> None:
+        self.latest: list[Played] = []
+        """The last batch's replies and failures, in the order of its prompts."""
+        self._client, self._reward, self._max_concurrency = client, reward, max_concurrency
+        self._max_dead_batches, self._chances = max_dead_batches, 1
+        defaults = {
+            "env": {},
+            "policy": {"config": {"use_vision": False, "top_p": 1.0}},
+            "record": {"trajectories": False},
+        }
+        needed = {"mode": "rl", "record": {"logprobs": True}}
+        self._request = merge(merge(defaults, request), needed)
+        policy = self._request["policy"]["config"]
+        if policy["use_vision"] or policy.get("image_only_mode"):
+            raise BadRequest("use_vision: TRL takes no images from a rollout_func. Turn it off.")
+
+    @staticmethod
+    def rows(seeds: Iterable[int]) -> list[JsonObject]:
+        """For `Dataset.from_list`. TRL passes on only the prompt, so the prompt is the seed."""
+        return [{"prompt": f"{seed:d}"} for seed in seeds]
+
+    def __call__(self, prompts: Sequence[Any], trainer: Any) -> dict[str, list[Any]]:
+        self.latest = self._play(list(map(_seed_of, prompts)), self._request_for(trainer))
+        self._mind_failures()
+        tokenizer = getattr(trainer.processing_class, "tokenizer", trainer.processing_class)
+        rows = [
+            self._row(each) if isinstance(each, RolloutResponse) else _blank(tokenizer.eos_token_id)
+            for each in self.latest
+        ]
+        return {name: [row[name] for row in rows] for name in rows[0]}
+
+    def _request_for(self, trainer: Any) -> JsonObject:
+        temperature = trainer.args.temperature
+        if self._request["policy"]["config"].get("temperature") not in (None, temperature):
+            raise BadRequest(
+                f"policy.config.temperature differs from the trainer's {temperature}, at which "
+                "TRL scores the tokens. Set it in GRPOConfig alone."
+            )
+        prefix = self._request.get("run_id") or self._request.get("training_session_id") or "trl"
+        # The random part keeps apart the processes of one run, and a step that is played again.
+        run_id = f"{prefix}-{trainer.state.global_step}-{uuid.uuid4().hex[:8]}"
+        sampling = {"config": {"temperature": temperature}}
+        return merge(self._request, {"run_id": run_id, "policy": sampling})
+
+    def _play(self, seeds: list[int], request: JsonObject) -> list[Played]:
+        # TRL has repeated each seed already, and works out the advantages itself.
+        batch = {"request": request, "seeds": seeds, "max_concurrency": self._max_concurrency}
+        played: dict[int, Played] = {}
+        missing = TaskAppError("The batch left this episode out.", code="bad_reply", status=502)
+        try:
+            for line in self._client.batch(batch):
+                if line.type == "result":
+                    played[line.index] = _with_tokens(line.response)
+                elif line.type == "error":
+                    message, code = line.error.get("message", ""), line.error.get("code")
+                    played[line.index] = TaskAppError(message, code=code, status=line.status)
+        except TaskAppError as error:
+            missing = error
+        return [played.get(index, missing) for index in range(len(seeds))]
+
+    def _mind_failures(self) -> None:
+        failures = [each for each in self.latest if isinstance(each, TaskAppError)]
+        is_dead = len(failures) == len(self.latest)
+        self._chances = self._chances - 1 if is_dead else self._max_dead_batches
+        if is_dead and self._chances <= 0:
+            first = failures[0]
+            message = f"Every episode of the batch failed. The first: {first.message}"
+            raise TaskAppError(message, code=first.code, status=first.status)
+        for code, count in Counter(each.code for each in failures).items():
+            example = next(each.message for each in failures if each.code == code)
+            log.warning("%d of %d episodes have no reward: %s", count, len(self.latest), example)
+
+    def _row(self, reply: RolloutResponse) -> JsonObject:
+        sequences = reply.trajectories[0].sequences or []
+        chosen = _one_of(sequences, reply.run_id)
+        return {
+            **{name: getattr(chosen, name) for name in TokenSequence.model_fields},
+            "env_reward": self._reward(reply),
+            "outcome_score": reply.metrics.outcome_score,
+            "episode_id": reply.episode_id,
+        }
+
+
+def _seed_of(prompt: object) -> int:
+    if isinstance(prompt, str) and prompt.strip().isdecimal():
+        return int(prompt)
+    raise BadRequest("A prompt is not a seed. Build the dataset from RolloutFunc.rows(seeds).")
+
+
+def _with_tokens(reply: RolloutResponse) -> Played:
+    if reply.trajectories[0].sequences:
+        return reply
+    return BadRequest("The model played no turn. Leave out ops.", code="token_ids_missing")
+
+
+def _one_of(sequences: list[TokenSequence], run_id: str) -> TokenSequence:
+    """A row holds one sequence. Each sampled token has the same chance of deciding which.
+
+    Dropping such episodes, or always taking the first, would never train the later turns.
+    """
+    weights = [sum(each.env_mask) for each in sequences]
+    return random.Random(run_id).choices(sequences, weights)[0]
+
+
+def _blank(token: int) -> JsonObject:
+    """TRL needs a row with a token in it. With no reward, it moves no other row's advantage."""
+    return {
+        "prompt_ids": [token],
+        "completion_ids": [token],
+        "logprobs": [0.0],
+        "env_mask": [0],
+        "env_reward": None,
+        "outcome_score": None,
+        "episode_id": None,
+    }

@@ -1,0 +1,185 @@
+"""Real TRL against the real server. Most use a tiny model, which SFT teaches to call a tool."""
+
+import json
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support.model import ScriptedModel, call, completion
+from tests.support.peers import peer_python
+from tests.support.real_model import REAL_MODEL
+from tests.support.server import KEY, ROOT, TOYS, Server, clean_environment, ok, run_cli, wait_until
+
+pytestmark = [pytest.mark.real_model, pytest.mark.timeout(1500)]
+
+EPISODES = """
+[services]
+task_url = "{url}"
+[rollout]
+env_name = "counter"
+max_turns = 2
+policy_config = {{ max_tokens = 40 }}
+"""
+SFT = """
+[job]
+model = "tiny"
+data = "export.jsonl"
+[data]
+validation_path = "export.jsonl"
+[hyperparameters]
+n_epochs = 30
+per_device_batch = 3
+learning_rate = 0.01
+[evaluation]
+seeds = "0-7"
+temperature = 0
+"""
+RL = """
+episodes_per_batch = 16
+seeds = "0-3"
+[model]
+source = "sft/model"
+[lora]
+r = 4
+[training]
+iterations_per_epoch = 12
+learning_rate = 0.005
+[evaluation]
+seeds = "4-5"
+repeats = 16
+every_n_iters = 6
+[trl]
+save_steps = 100
+"""
+
+
+def start(program, *arguments, cwd, threads=1):
+    return subprocess.Popen(
+        [peer_python("torch").with_name(program), *map(str, arguments)],
+        cwd=cwd,
+        env=clean_environment(ENVIRONMENT_API_KEY=KEY, TASKAPPS_HOME=cwd, OMP_NUM_THREADS=threads),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def result_of(process):
+    try:
+        out, errors = process.communicate(timeout=1400)
+    finally:
+        process.kill()
+    assert process.returncode == 0, errors[-5000:]
+    return json.loads(out.splitlines()[-1])
+
+
+def with_torch(*arguments, cwd):
+    return result_of(
+        start("python", Path(__file__).with_name("with_torch.py"), *arguments, cwd=cwd)
+    )
+
+
+def train(config, *arguments, cwd, **options):
+    return start("taskapps", "train", "--config", config, "--json", *arguments, cwd=cwd, **options)
+
+
+def metrics(folder, kind):
+    lines = (folder / "metrics.jsonl").read_text().splitlines()
+    return [line for line in map(json.loads, lines) if line["kind"] == kind]
+
+
+@pytest.fixture(scope="module")
+def taught(toys, tmp_path_factory):
+    """A folder with `sft/model`, which adds 1 or 4 with even odds."""
+    folder = tmp_path_factory.mktemp("taught")
+    with ScriptedModel() as teacher:
+        for seed in range(3):
+            for amounts in ((1, 1), (1, 4), (4, 1), (4, 4)):
+                teacher.script(*(completion(call("add", amount=each)) for each in amounts))
+                fields = {"ops": ["agent"] * 2, "training_session_id": "teacher"}
+                ok(toys.rollout("counter", teacher, seed=seed, **fields))
+    options = ["--db", toys.database, "--run", "teacher", "--per", "episode", "-o", "export.jsonl"]
+    assert run_cli("filter", *options, cwd=folder).returncode == 0
+    with_torch("make_tiny_model", "tiny", "export.jsonl", cwd=folder)
+    (folder / "sft.toml").write_text(SFT + EPISODES.format(url=toys.url))
+    result_of(train("sft.toml", "--output", "sft", cwd=folder))
+    return folder
+
+
+def test_sft_on_an_export_teaches_the_tool(taught):
+    before, after = metrics(taught / "sft", "evaluation")
+    assert (before["success"]["mean"], after["success"]["mean"]) == (0, 1)
+    losses = [line["eval_loss"] for line in metrics(taught / "sft", "validation")]
+    assert losses[-1] < losses[0] / 10
+
+
+def test_grpo_with_lora_learns_across_an_outage(taught):
+    with Server(taught / "server", TASKAPPS_APPS=TOYS) as server:
+        (taught / "rl.toml").write_text(EPISODES.format(url=server.url) + RL)
+        first = train("rl.toml", "--run", "rl", cwd=taught)
+        output = taught / "models/rl"
+
+        def has_stepped():
+            assert first.poll() is None, first.stderr.read()
+            return (output / "metrics.jsonl").exists() and len(metrics(output, "step")) >= 2
+
+        try:
+            wait_until(has_stepped, 900)
+            server.process.send_signal(signal.SIGKILL)
+            errors = first.communicate(timeout=600)[1]
+        finally:
+            first.kill()
+        assert first.returncode == 1 and "is saved: repeat the command with --run rl" in errors
+        server.stop()
+        server.start()
+        again = ["--run", "rl", "--resume", "--task-url", server.url]
+        summary = result_of(train("rl.toml", *again, cwd=taught))
+    assert [line["step"] for line in metrics(output, "step")] == list(range(1, 13))
+    first, *_, last = summary["evaluations"]
+    assert (first["step"], last["step"]) == (0, 12)
+    assert last["reward"]["mean"] > first["reward"]["mean"] + 0.5
+    assert "held-out tasks came up in training" in summary["warnings"][-1]  # the toy has one task
+    assert (output / "adapter/adapter_config.json").exists()
+    assert (output / "model/model.safetensors").exists()
+
+
+def test_trl_takes_a_step_with_each_adapter(toys, taught):
+    seen = with_torch("step_with_each_adapter", "sft/model", toys.url, cwd=taught)
+    for step in seen.values():
+        assert step["rewards"].count(None) == 8
+        assert step["moved"] and step["grad_norm"] > 0 and step["reward"] > 1
+    assert seen["environment_factory"]["tools/call_frequency"] > 0.5
+
+
+def test_a_pretrained_model_takes_a_step_with_each_adapter(toys, tmp_path):
+    for step in with_torch("step_with_each_adapter", REAL_MODEL, toys.url, cwd=tmp_path).values():
+        assert step["step"] == 1 and step["rewards"].count(None) == 2
+
+
+def test_transformers_reads_the_apps_tools(tmp_path):
+    with Server(tmp_path, TASKAPPS_APPS="math,crafter") as server:
+        tools = with_torch("describe_tools", server.url, "math", "crafter", cwd=tmp_path)
+    assert tools["math_submit"]["parameters"]["required"] == ["answer"]
+    assert "move_left" in json.dumps(tools["interact_many"]["parameters"]["properties"]["actions"])
+
+
+def test_logprobs_match_a_fresh_pass_and_the_mask_is_what_was_sampled(toys, tmp_path):
+    seen = with_torch("compare_logprobs", REAL_MODEL, toys.url, cwd=tmp_path)
+    assert len(seen["episodes"]) == 3 and max(seen["batches"]) > 1
+    for episode in seen["episodes"]:
+        sampled = [index for index, bit in enumerate(episode["env_mask"]) if bit]
+        assert episode["turns"] == 3 and sampled == episode["drawn"]
+        assert len(sampled) < len(episode["env_mask"])
+        gap = max(abs(episode["logprobs"][index] - episode["fresh"][index]) for index in sampled)
+        print(f"{len(sampled)} of {len(episode['env_mask'])} tokens sampled; largest gap {gap:.1e}")
+        assert gap < 1e-3
+
+
+def test_a_real_model_learns_sums(tmp_path):
+    with Server(tmp_path, TASKAPPS_APPS="math") as server:
+        config = ROOT / "examples/train/sums.toml"
+        summary = result_of(train(config, "--task-url", server.url, cwd=tmp_path, threads=2))
+    first, *_, last = (each["success"]["mean"] for each in summary["evaluations"])
+    assert first > 0 and last >= first + 0.4 and not summary["warnings"]

@@ -1,0 +1,56 @@
+"""Which tokens of an export are learnt."""
+
+import json
+
+import pytest
+
+from server.training.chat import Chat
+from server.training.lessons import UNTAUGHT, read_conversations, tokenise
+from taskapps.errors import BadData
+from tests.server.training.letters import Letters
+from tests.support.model import call, say
+
+ASK = {"role": "user", "content": "q"}
+
+
+@pytest.fixture
+def learnt(tmp_path):
+    def read(*rows, max_length=99):
+        path = tmp_path / "rows.jsonl"
+        path.write_text("".join(json.dumps(row) + "\r\n\r\n" for row in rows), "utf-8-sig")
+        examples, cut = tokenise(read_conversations(path), Chat(Letters()), max_length)
+        labels = (each["labels"] for each in examples)
+        return ["".join(chr(one) for one in each if one != UNTAUGHT) for each in labels], cut
+
+    return read
+
+
+def test_only_answers_with_weight_are_learnt_each_with_its_end(learnt):
+    messages = [ASK, say("1"), ASK, say("2") | {"weight": 0}, ASK, call("add", n=3), ASK]
+    assert learnt({"messages": messages}) == (['1${"n": 3}$'], 0)
+
+
+def test_an_answer_that_the_template_later_rewrites_is_learnt_as_it_was_given(learnt):
+    assert learnt({"messages": [ASK, say("~1"), ASK, say("~2")]}) == (["~1$", "~2$"], 0)
+
+
+def test_rows_that_are_cut_are_counted(learnt):
+    long = {"role": "user", "content": "q" * 20}
+    rows = [[ASK, say("1")], [ASK, say("123456")], [long, say("1")]]
+    assert learnt(*({"messages": row} for row in rows), max_length=10) == (["1$", "123"], 2)
+    with pytest.raises(BadData, match="sequence_length"):
+        learnt({"messages": rows[2]}, max_length=10)
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"prompt": [ASK], "chosen": [say("1")], "rejected": [say("2")]},
+        {"messages": ["q"]},
+        {"messages": [ASK]},
+        {"messages": [{"role": "user", "content": [{"image_url": {"url": "data:"}}]}, say("1")]},
+    ],
+)
+def test_a_bad_row_is_named_by_its_line(learnt, row):
+    with pytest.raises(BadData, match=r"rows\.jsonl, line 3"):
+        learnt({"messages": [ASK, say("1")]}, row)

@@ -1,0 +1,159 @@
+"""The side of test_learning.py that needs torch: `python with_torch.py NAME ARGUMENT...`.
+
+Each prints what it saw as JSON, for the test to judge.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import torch
+from datasets import Dataset
+from transformers import AutoModelForCausalLM, AutoTokenizer
+from trl import GRPOConfig, GRPOTrainer
+from trl.chat_template_utils import qwen2_5_chat_template
+
+from server.training.chat import Chat
+from server.training.learning.sampling import ModelSampler
+from server.training.policy_server import PolicyServer
+from taskapps.client import SyncTaskAppClient
+from taskapps.trl import EnvironmentFactory, RolloutFunc, env_reward
+
+
+def make_tiny_model(folder, export):
+    """Random weights, and a vocabulary of the export's words."""
+    from tokenizers import ByteLevelBPETokenizer
+    from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
+
+    words = ByteLevelBPETokenizer()
+    corpus = [Path(export).read_text(), qwen2_5_chat_template]
+    words.train_from_iterator(corpus, 1000, 1, False, ["<|im_start|>", "<|im_end|>"])
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=words._tokenizer, eos_token="<|im_end|>")
+    tokenizer.chat_template = qwen2_5_chat_template
+    sizes = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1}
+    config = LlamaConfig(
+        vocab_size=len(tokenizer), num_attention_heads=4, bos_token_id=0, eos_token_id=1, **sizes
+    )
+    torch.manual_seed(0)
+    LlamaForCausalLM(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+
+
+def load(name):
+    model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    return model, AutoTokenizer.from_pretrained(name)
+
+
+class RecordingSampler(ModelSampler):
+    def __init__(self, *parts):
+        super().__init__(*parts)
+        self.calls, self.batches = [], []
+
+    def sample(self, prompts):
+        samples = super().sample(prompts)
+        self.calls += [(each.ids, drawn.ids) for each, drawn in zip(prompts, samples, strict=True)]
+        self.batches.append(len(prompts))
+        return samples
+
+
+def compare_logprobs(name, url):
+    """Three-turn episodes, sampled in padded batches, against one plain pass over each."""
+    torch.manual_seed(0)
+    model, tokenizer = load(name)
+    sampler, temperature = RecordingSampler(model, tokenizer), 0.8
+    with (
+        SyncTaskAppClient(url) as client,
+        sampler.opened(),
+        PolicyServer(Chat(tokenizer), sampler) as server,
+    ):
+        policy = {"inference_url": server.url, "use_tools": False, "max_steps": 3}
+        request = {
+            "run_id": "exact",
+            "mode": "rl",
+            "env": {"env_name": "counter", "config": {"goal": 10**6}},
+            "policy": {"config": policy | {"temperature": temperature, "max_tokens": 24}},
+            "record": {"logprobs": True},
+        }
+        lines = client.batch({"request": request, "seeds": [1, 1, 12345]})
+        replies = [line.response for line in lines if line.type == "result"]
+    fresh, episodes = load(name)[0], []
+    for reply in replies:
+        for sequence in reply.trajectories[0].sequences:
+            ids, start = sequence.prompt_ids + sequence.completion_ids, len(sequence.prompt_ids)
+            with torch.no_grad():
+                logits = fresh(torch.tensor([ids])).logits[0, start - 1 : -1] / temperature
+            again = logits.log_softmax(-1).gather(1, torch.tensor(ids[start:])[:, None])[:, 0]
+            calls = [(a, b) for a, b in sampler.calls if ids[: len(a + b)] == a + b]
+            drawn = {len(a) - start + index for a, b in calls for index in range(len(b))}
+            seen = {"fresh": again.tolist(), "drawn": sorted(drawn), "turns": len(calls)}
+            episodes.append(sequence.model_dump() | seen)
+    return {"episodes": episodes, "batches": sampler.batches}
+
+
+def step_with_each_adapter(name, url):
+    """Seed 13 always fails."""
+    with SyncTaskAppClient(url) as client:
+        model, tokenizer = load(name)
+        tokenizer.chat_template = qwen2_5_chat_template
+        sampler = ModelSampler(model, tokenizer)
+        with PolicyServer(Chat(tokenizer), sampler) as server:
+            policy = {"inference_url": server.url, "max_steps": 2, "max_tokens": 40}
+            rollouts = RolloutFunc(
+                client, {"env": {"env_name": "counter"}, "policy": {"config": policy}}
+            )
+
+            def rollout_func(prompts, trainer):
+                with sampler.opened():
+                    return rollouts(prompts, trainer)
+
+            hooks = {"rollout_func": rollout_func, "reward_funcs": env_reward}
+            seen = {"rollout_func": one_step(model, tokenizer, rollouts.rows([0, 13]), **hooks)}
+        model, factory = load(name)[0], EnvironmentFactory(client, "counter")
+        rows = [row | {"seed": seed} for row in factory.rows([0]) for seed in (0, 13)]
+        seen["environment_factory"] = one_step(model, tokenizer, rows, environment_factory=factory)
+    return seen
+
+
+def one_step(model, tokenizer, rows, **hooks):
+    size = 8 if model.num_parameters() < 10**7 else 2
+    arguments = GRPOConfig(
+        "step",
+        max_steps=1,
+        num_generations=size,
+        per_device_train_batch_size=2 * size,
+        max_completion_length=12 * size,
+        max_tool_calling_iterations=2,
+        learning_rate=1e-4,
+        logging_steps=1,
+        save_strategy="no",
+        use_cpu=True,
+        bf16=False,
+    )
+    data = Dataset.from_list(rows)
+    trainer = GRPOTrainer(
+        model, args=arguments, processing_class=tokenizer, train_dataset=data, **hooks
+    )
+    before = model.lm_head.weight.clone()
+    trainer.train()
+    [rewards] = trainer._logs["rewards"].values()
+    return trainer.state.log_history[0] | {
+        "rewards": [None if each != each else each for each in rewards],
+        "moved": not torch.equal(before, model.lm_head.weight),
+    }
+
+
+def describe_tools(url, *apps):
+    from transformers.utils import get_json_schema
+
+    with SyncTaskAppClient(url) as client:
+        made = [EnvironmentFactory(client, app)() for app in apps]
+    return {
+        name: get_json_schema(getattr(each, name))["function"]
+        for each in made
+        for name in vars(type(each))
+        if not name.startswith("_")
+    }
+
+
+if __name__ == "__main__":
+    print("\n" + json.dumps(globals()[sys.argv[1]](*sys.argv[2:])))
