@@ -58,6 +58,9 @@ $(UV):
 # Only its exporter script is run, which needs none of its dependencies.
 .peers/synth-ai-0.2.9: PEER_FLAGS := --no-deps
 
+# These hold this project too.
+.peers/ray .peers/modal: pyproject.toml
+
 # torch comes through pip, which honours a pip configuration that points to a CPU build.
 .peers/torch: tests/peers/torch.txt | $(UV)
 	$(BIN)/python -m venv $@

@@ -65,8 +65,8 @@ class Metrics:
         for call in commit.calls:
             part = "model" if call.purpose == "policy" else call.purpose
             seconds[part] = seconds.get(part, 0) + call.latency_ms / 1000
-        for part, spent in seconds.items():
-            self._seconds.labels(record.app, part).inc(spent)
+        for waited_for, spent in seconds.items():
+            self._seconds.labels(record.app, waited_for).inc(spent)
         if commit.calls:
             tokens_in = sum(call.input_tokens or 0 for call in commit.calls)
             tokens_out = sum(call.output_tokens or 0 for call in commit.calls)

@@ -1,12 +1,11 @@
 """An episode played by its app's own scripted policy, and stored like any other."""
 
 import asyncio
-from contextlib import suppress
 
 from server.rollouts.host import new_record
 from server.rollouts.policy import Target
 from server.rollouts.reply import Progress, build_reply
-from server.rollouts.session import Session, mark_unscored
+from server.rollouts.session import Session, stored_at_end
 from server.service import Service
 from taskapps.apps import TaskApp
 from taskapps.contracts import RolloutRequest, StopReason
@@ -31,19 +30,14 @@ async def play_baseline(service: Service, app: TaskApp, request: RolloutRequest)
     record.metadata |= {"mode": "eval", "policy_name": config.model, "baseline": True}
     async with service.host.admission[app.name]:
         session = await service.host.open_session(app, record, request.env.config, {})
+        limit = min(config.max_steps or 1, service.settings.max_turns)
         try:
-            limit = min(config.max_steps or 1, service.settings.max_turns)
-            session.finish(await _play_turns(session, limit))
-            progress = Progress(first_turn=1, first_call=0, ops_executed=record.turns)
-            reply = build_reply(request, session, Target("", "eval", "", None), progress)
-        except (Exception, asyncio.CancelledError) as error:
-            mark_unscored(record, error)
-            with suppress(TaskAppError):  # the first failure is the one to report
-                await service.store.save(session.trace)
-            raise
+            async with stored_at_end(service.store, session):
+                session.finish(await _play_turns(session, limit))
+                progress = Progress(first_turn=1, first_call=0, ops_executed=record.turns)
+                reply = build_reply(request, session, Target("", "eval", "", None), progress)
         finally:
             await session.close()
-    await service.store.save(session.trace)
     return reply
 
 

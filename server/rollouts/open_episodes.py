@@ -127,14 +127,15 @@ class OpenEpisodes:
 
     async def _read(self, entry: _Entry, app: TaskApp, env_id: str) -> Session:
         """Bring the entry to where the database has the episode."""
-        trace = await self._store.load(env_id)
+        held = entry.session
+        trace = await (self._store.refresh(held.trace) if held else self._store.load(env_id))
         try:
             if trace is None or trace.episode.app != app.name:
                 raise _unknown(app, env_id)
             _refuse_unless_open(trace.episode, self._is_idle(trace.episode))
             # If it was played as we read, its record is stale and saving will say so.
-            if entry.session:
-                episode = entry.session.episode
+            if held:
+                episode = held.episode
                 await catch_up(episode, trace.episode, trace.turns)
             else:
                 await self._make_room(for_new=0)

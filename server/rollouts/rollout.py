@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from contextlib import suppress
 
 from server.inference.completions import ContextFull, OutOfTime
 from server.inference.recording import note_reply
@@ -12,12 +11,12 @@ from server.rollouts.actions import PlannedTurn, plan_turns, plays_freely, read_
 from server.rollouts.host import new_record
 from server.rollouts.policy import Policy, Target, find_target, with_policy
 from server.rollouts.reply import Progress, build_reply
-from server.rollouts.session import Session, mark_unscored
+from server.rollouts.session import Session, stored_at_end
 from server.service import Service
 from server.traces.records import EpisodeRecord
 from taskapps.apps import LoadedApp, TaskApp
 from taskapps.contracts import Presentation, RolloutRequest, StopReason
-from taskapps.errors import BadRequest, TaskAppError
+from taskapps.errors import BadRequest
 from taskapps.jsontext import JsonObject
 from taskapps.values import Sampling
 
@@ -103,10 +102,9 @@ class _Rollout:
         }
 
     async def play(self, session: Session) -> JsonObject:
-        store = self._service.store
         progress = Progress(session.record.turns + 1, len(session.trace.calls))
         progress.parameters = self._policy.parameters if self._policy else None
-        try:
+        async with stored_at_end(self._service.store, session):
             session.finish(await self._play_turns(session, progress))
             judgement = self._judging and await judge_rollout(
                 self._judging, self._service.inference, session.trace, progress.first_turn
@@ -114,12 +112,6 @@ class _Rollout:
             reply = build_reply(self._request, session, self._target, progress)
             if judgement:
                 judgement.add_to_reply(reply)
-        except (Exception, asyncio.CancelledError) as error:
-            mark_unscored(session.record, error)
-            with suppress(TaskAppError):  # the first failure is the one to report
-                await store.save(session.trace)
-            raise
-        await store.save(session.trace)
         return reply
 
     async def _play_turns(self, session: Session, progress: Progress) -> StopReason:

@@ -1,13 +1,16 @@
 """An episode with its trace. Every way of playing goes through here, so all record the same."""
 
+import asyncio
 import base64
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
 from typing import Self
 
 from server.rollouts.conversation import Conversation
 from server.traces.records import EpisodeRecord, Trace, TurnRecord
+from server.traces.store import TraceStore
 from taskapps.contracts import Presentation, StopReason
 from taskapps.episode import Episode, Turn
 from taskapps.errors import TaskAppError
@@ -124,6 +127,19 @@ class Session:
         self.record.invalid_turns += turn.invalid is not None
         self.record.achievements += turn.unlocked
         return frame.data_url if frame else None
+
+
+@asynccontextmanager
+async def stored_at_end(store: TraceStore, session: Session) -> AsyncIterator[None]:
+    """Save the trace when the block ends: as it stands, or marked as unscored if it raises."""
+    try:
+        yield
+    except (Exception, asyncio.CancelledError) as error:
+        mark_unscored(session.record, error)
+        with suppress(TaskAppError):  # the first failure is the one to report
+            await store.save(session.trace)
+        raise
+    await store.save(session.trace)
 
 
 def mark_unscored(record: EpisodeRecord, error: BaseException) -> None:

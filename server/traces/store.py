@@ -13,11 +13,18 @@ from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
 from server.traces.database import cause_of, display_name, open_engine
-from server.traces.records import FRAME_PREFIX, CallRecord, EpisodeRecord, Trace, image_url
+from server.traces.records import (
+    FRAME_PREFIX,
+    MAIN_THREAD,
+    CallRecord,
+    EpisodeRecord,
+    Trace,
+    image_url,
+)
 from server.traces.rows import EPISODE_CHANGES, EPISODES, PARTS, Write, part_counts, unsaved_parts
-from server.traces.schema import episodes, frames
+from server.traces.schema import chat_messages, episodes, frames, turns
 from server.traces.writer import Writer
-from taskapps.errors import Unavailable
+from taskapps.errors import TaskAppError, Unavailable
 
 IDS_PER_QUERY = 500
 PROBE_TIMEOUT_S = 5
@@ -69,7 +76,11 @@ class TraceStore:
             write.rows["episodes"] = [row]
         # Counted before the commit, which goes ahead even if this call is cancelled.
         record.revision += 1
-        await self._submit(trace, write, ends_episode=record.status != "open")
+        try:
+            await self._submit(trace, write, ends_episode=record.status != "open")
+        except TaskAppError:
+            record.revision -= 1  # or a second try could pass for the rival who got there first
+            raise
 
     async def append(self, trace: Trace) -> None:
         """Add new scores, calls and messages to a stored episode, and leave its own row alone."""
@@ -77,8 +88,12 @@ class TraceStore:
 
     async def _submit(self, trace: Trace, write: Write, ends_episode: bool) -> None:
         calls, submitted = trace.calls[trace.saved.get("calls", 0) :], time.monotonic()
-        trace.saved = write.counts
-        await self.writer.submit(write)
+        before, trace.saved = trace.saved, write.counts
+        try:
+            await self.writer.submit(write)
+        except TaskAppError:
+            trace.saved = before
+            raise
         if self.on_commit:
             self.on_commit(Commit(trace, calls, ends_episode, time.monotonic() - submitted))
 
@@ -152,6 +167,34 @@ class TraceStore:
         for trace in traces:
             trace.saved = part_counts(trace)
         return traces
+
+    async def refresh(self, trace: Trace) -> Trace | None:
+        """A saved trace with the turns that others have played since. Only those are read."""
+        records = await self.find(episodes.c.id == trace.episode.id)
+        if not records or records[0].revision == trace.episode.revision:
+            return trace if records else None
+        is_new = {
+            "turns": turns.c.number >= len(trace.turns),
+            "messages": (chat_messages.c.thread == MAIN_THREAD)
+            & (chat_messages.c.position >= len(trace.thread())),
+        }
+        added: dict[str, Any] = {}
+        async with self.connect() as connection:
+            for name, condition in is_new.items():
+                table = PARTS[name].table
+                query = select(table).where(table.c.episode_id == trace.episode.id, condition)
+                rows = await connection.execute(query.order_by(table.c.serial))
+                added[name] = [PARTS[name].record(row) for row in rows.mappings()]
+        fresh = Trace(
+            records[0],
+            turns=trace.turns + added["turns"],
+            messages=trace.messages + added["messages"],
+            calls=trace.calls,
+            scores=trace.scores,
+            frames=trace.frames | await self.frames(_frame_digests(Trace(records[0], **added))),
+        )
+        fresh.saved = part_counts(fresh)
+        return fresh
 
     async def frames(self, digests: Iterable[str]) -> dict[str, str]:
         found: dict[str, str] = {}

@@ -18,13 +18,8 @@ from taskapps import BadData
 
 
 @pytest.fixture
-def location(tmp_path):
-    return str(tmp_path / "a folder ?#%" / "traces.db")
-
-
-@pytest.fixture
-async def store(location):
-    async with await TraceStore.open(location) as opened:
+async def store(database):
+    async with await TraceStore.open(database) as opened:
         yield opened
 
 
@@ -75,24 +70,26 @@ async def test_a_stale_writer_is_refused_and_takes_no_other_with_it(store):
     saves = (store.save(each) for each in (new_trace(), trace, rival, new_trace()))
     results = await asyncio.gather(*saves, return_exceptions=True)
     assert [type(result) for result in results] == [type(None), type(None), StaleWrite, type(None)]
+    with pytest.raises(StaleWrite):
+        await store.save(rival)
     assert len(await store.find()) == 3
     assert len((await store.load(trace.episode.id)).scores) == 1
 
 
-async def test_stores_that_open_together_migrate_once_and_number_attempts_apart(location):
-    stores = await asyncio.gather(*(TraceStore.open(location) for _ in range(3)))
+async def test_stores_that_open_together_migrate_once_and_number_attempts_apart(database):
+    stores = await asyncio.gather(*(TraceStore.open(database) for _ in range(3)))
     await asyncio.gather(*(store.save(new_trace()) for store in stores for _ in range(5)))
     assert len({record.session_id for record in await stores[0].find()}) == 15
     for store in stores:
         await store.close()
 
 
-async def test_a_database_from_a_newer_release_is_refused_by_name(store, location):
+async def test_a_database_from_a_newer_release_is_refused_by_name(store, database):
     async with store.connect() as connection:
         await connection.execute(text(f"UPDATE {VERSION_TABLE} SET version_num = '9999'"))
         await connection.commit()
     with pytest.raises(BadData, match="format 9999, from a newer release"):
-        await TraceStore.open(location)
+        await TraceStore.open(database)
 
 
 async def test_another_programs_database_is_left_untouched(tmp_path):
