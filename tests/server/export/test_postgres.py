@@ -8,13 +8,11 @@ from server.traces.store import TraceStore
 from server.viewer import episode, listings
 from taskapps.jsontext import dumps, loads
 from tests.server.export.copies import copy_of
-from tests.support.postgres import postgres_server
 
 
 @pytest.fixture
-def postgres_url():
-    with postgres_server() as server:
-        yield server.new_database()
+def postgres_url(postgres):
+    return postgres.new_database()
 
 
 async def viewed(store, episode_id):

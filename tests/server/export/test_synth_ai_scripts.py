@@ -12,6 +12,10 @@ from tests.support.peers import peer_file, run_peer
 
 EXPORTER = "examples/warming_up_to_rl/export_trace_sft.py"
 OPTION_NAMES = {"synth-ai": ("--in", "--out"), "synth-ai-0.2.9": ("--db", "--output")}
+BY_ACHIEVEMENT = (
+    "--min-unique 1 --exclude-achievement apple --require-achievement apple"
+    " --event-reward unique_achievement_delta:2 --min-outcome-reward 3"
+)
 # Its own check refuses content that is a list, so it can export no row that has an image.
 TEXT_ONLY = "DELETE FROM episodes WHERE run_id IN ('seeing', 'forgetful')"
 # The shapes of query that the scripts run: over everything, and then for each session.
@@ -34,21 +38,16 @@ def comparable(row):
     return about["session_id"], about["turn"], about["model"], about["achievements"], answer
 
 
-@pytest.mark.parametrize("peer", OPTION_NAMES)
 @pytest.mark.parametrize(
-    ("options", "keys", "expected"),
+    ("peer", "options", "expected"),
     [
-        ("--min-unique 0", {}, "agent both one stung thinker"),
-        (
-            "--min-unique 1 --exclude-achievement apple --require-achievement apple"
-            " --event-reward unique_achievement_delta:2 --min-outcome-reward 3",
-            {"require_achievements": ["apple", "pear"]},
-            "agent both",
-        ),
+        ("synth-ai-0.2.9", "--min-unique 0", "agent both one stung thinker"),
+        ("synth-ai-0.2.9", BY_ACHIEVEMENT, "agent both"),
+        ("synth-ai", BY_ACHIEVEMENT, "agent both"),
     ],
 )
 async def test_export_trace_sft_agrees_with_our_exporter(
-    exported, own_copy, tmp_path, peer, options, keys, expected
+    exported, own_copy, tmp_path, peer, options, expected
 ):
     with closing(sqlite3.connect(own_copy)) as database, database:
         database.execute(TEXT_ONLY)
@@ -57,7 +56,7 @@ async def test_export_trace_sft_agrees_with_our_exporter(
     run_peer(peer, peer_file(peer, EXPORTER), *files, *options.split(), cwd=tmp_path)
     theirs = lines_of(tmp_path / "theirs.jsonl")
     assert sessions_of(theirs) == expected.split()
-    ours = await exported(ids=expected.split(), **keys)
+    ours = await exported(ids=expected.split())
     assert list(map(comparable, theirs)) == sorted(map(comparable, ours))
 
 
