@@ -138,8 +138,7 @@ class _Export:
         checks["no turn was played"] = lambda trace: bool(answers_of(trace))
         if self._plan.per == "pair":
             checks["not one conversation"] = lambda trace: len(per_episode(trace)) == 1
-        # IS TRUE keeps SQLite off the index, by which each batch would sort a whole run again.
-        wanted = [holds.is_(True) for holds in self._conditions.values()]
+        wanted = self._conditions.values()
         async for records in self._store.scan(episodes.c.serial <= last, *wanted):
             for batch in _batches([[record] for record in records]):
                 kept = []

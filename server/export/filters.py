@@ -15,6 +15,7 @@ from server.traces.schema import episodes, model_calls
 from server.traces.selection import Selection
 
 NOT_COMPLETED = "not completed"
+BASELINE = "baseline"
 MAX_VALUES_SHOWN = 8
 
 column = episodes.c
@@ -53,6 +54,8 @@ def row_conditions(plan: Plan) -> Conditions:
         call = model_calls.c
         proxied = (call.episode_id == column.id, call.purpose == "proxy")
         found["models"] |= exists().where(*proxied, call.model.in_(plan.models))
+    else:  # an app's own reference solutions, which no model wrote
+        found[f"baselines, without --model {BASELINE}"] = column.model.is_distinct_from(BASELINE)
     for name, each in _RANGES.items():
         for key, holds in ((f"min_{name}", each.__ge__), (f"max_{name}", each.__le__)):
             if (bound := getattr(plan, key)) is not None:
