@@ -1,0 +1,61 @@
+"""Two worker processes beside one, under a load that keeps the server's CPU busy.
+
+The load and the stand-in model need CPU too, so with two cores the gain is less than with three.
+"""
+
+import os
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+from benchmarks.harness import our_server, report, run_load, stand_in_model, trainer_request
+from tests.support.server import wait_until
+
+TURNS = 10
+CONCURRENCY = 32
+
+
+def measure(workers, model, rollouts):
+    """Gives the load's figures, and each worker's share of the CPU that it took."""
+    command = [Path(sys.executable).with_name("taskapps"), "serve", "--workers", str(workers)]
+    with our_server(command=command, TASKAPPS_APPS="crafter") as server:
+
+        def load(seeds):
+            bodies = (trainer_request("crafter", model, seed, TURNS) for seed in seeds)
+            return run_load(server, bodies, CONCURRENCY)
+
+        wait_until(lambda: server.log.count("Application startup complete") == workers)
+        root = psutil.Process(server.process.pid)
+        processes = [root] if workers == 1 else list(filter(_is_worker, root.children()))
+        assert len(processes) == workers
+        load(range(2 * CONCURRENCY))  # the first ones import the game
+        time.sleep(0.5)
+        before = [sum(process.cpu_times()[:2]) for process in processes]
+        figures = load(range(1000, 1000 + rollouts))
+        after = [sum(process.cpu_times()[:2]) for process in processes]
+    used = [end - start for start, end in zip(before, after, strict=True)]
+    return figures, [seconds / sum(used) for seconds in used]
+
+
+def _is_worker(process):
+    return "spawn_main" in " ".join(process.cmdline())
+
+
+def main(rollouts=1000):
+    with stand_in_model() as model:
+        one, _ = measure(1, model, rollouts)
+        two, shares = measure(2, model, rollouts)
+    split = " and ".join(f"{share:.0%}" for share in shares)
+    report("two workers: each one's share of the CPU", split, "30% each", min(shares) >= 0.3)
+    cost = two.cpu_ms_each / one.cpu_ms_each
+    figures = f"{two.cpu_ms_each:.1f} ms; one worker {one.cpu_ms_each:.1f} ms; {cost:.2f}x"
+    report(f"two workers: CPU of a {TURNS}-turn Crafter rollout", figures, "1.2x", cost <= 1.2)
+    gain = two.per_second / one.per_second
+    figures = f"{two.per_second:.0f}/s; one worker {one.per_second:.0f}/s; {gain:.2f}x"
+    report(f"two workers: rollouts, on {os.cpu_count()} cores", figures)
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

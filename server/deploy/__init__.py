@@ -1,0 +1,1 @@
+"""Running the server on other engines: Ray Serve, Modal and Docker."""
