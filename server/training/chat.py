@@ -1,13 +1,14 @@
 """Chat messages as a model's text and tokens."""
 
+import uuid
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 from server.traces.records import image_url
 from taskapps.errors import BadRequest
-from taskapps.jsontext import JsonObject, loads
-from taskapps.parsing import text_of
+from taskapps.jsontext import JsonObject, dumps, loads
+from taskapps.parsing import calls_in_text, text_of, without_thinking
 
 
 class Chat:
@@ -64,6 +65,25 @@ class Chat:
             if self.decode(longer, special=True) == text:
                 return longer
         return self.encode(text)
+
+
+def assistant_message(said: str, has_tools: bool) -> JsonObject:
+    """Whole `<tool_call>` blocks become native calls, as in vLLM, and so get a tool's reply."""
+    is_tagged = has_tools and "</tool_call>" in without_thinking(said)
+    calls = calls_in_text(said) if is_tagged else []
+    if not calls or not all(call.name and isinstance(call.arguments, dict) for call in calls):
+        return {"role": "assistant", "content": said}
+    thought, end, rest = said.rpartition("</think>")
+    words = thought + end + rest.partition("<tool_call>")[0]
+    native = [
+        {
+            "id": f"call_{uuid.uuid4().hex[:16]}",
+            "type": "function",
+            "function": {"name": call.name, "arguments": dumps(call.arguments)},
+        }
+        for call in calls
+    ]
+    return {"role": "assistant", "content": words.rstrip(), "tool_calls": native}
 
 
 def _plain(message: JsonObject) -> JsonObject:

@@ -161,6 +161,7 @@ def _plan_rl(file: RlFile, job: Job) -> None:
         "learning_rate": training.learning_rate or (1e-5 if job.lora else 1e-6),
         "logging_steps": training.log_interval,
     }
+    job.outage_s = file.rollout.outage_s
     if file.algorithm.variety == "gspo":
         job.trl |= {"importance_sampling_level": "sequence", "loss_type": "grpo"}
     if file.vllm.url:

@@ -26,6 +26,7 @@ class Job:
     rollouts: Plan | None = None
     """The episodes that RL learns from."""
     adds_step_rewards: bool = False
+    outage_s: float = 0
     vllm_url: str | None = None
     data: Path | None = None
     validation_data: Path | None = None

@@ -14,7 +14,7 @@ from typing import Annotated, Protocol, Self
 from aiohttp import web
 from pydantic import ConfigDict, Field, ValidationError
 
-from server.training.chat import Chat
+from server.training.chat import Chat, assistant_message
 from taskapps.bodies import Count, RequestBody
 from taskapps.errors import BadRequest, TaskAppError, Unavailable
 from taskapps.jsontext import JsonObject, describe_problems, dump_bytes, loads
@@ -154,14 +154,16 @@ class PolicyServer:
 
     def _reply(self, request: _ChatRequest, prompt: list[int], sample: Sample) -> JsonObject:
         said = self._chat.decode(sample.ids[:-1] if sample.stopped else sample.ids, special=False)
+        message = assistant_message(said, bool(request.tools))
+        ending = "tool_calls" if "tool_calls" in message else "stop"
         entries = [
             {"token": f"token_id:{token}", "logprob": logprob, "top_logprobs": []}
             for token, logprob in zip(sample.ids, sample.logprobs, strict=True)
         ]
         choice = {
             "index": 0,
-            "message": {"role": "assistant", "content": said},
-            "finish_reason": "stop" if sample.stopped else "length",
+            "message": message,
+            "finish_reason": ending if sample.stopped else "length",
             "logprobs": {"content": entries} if request.logprobs else None,
             "token_ids": sample.ids if request.return_token_ids else None,
         }

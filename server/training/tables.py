@@ -105,6 +105,7 @@ class Rollout(Table):
 class RlRollout(Rollout):
     seeds: Seeds | None = None
     episodes_per_batch: Batch | None = None
+    outage_s: Annotated[float, Field(ge=0, le=10**7)] = 300
 
 
 class Evaluation(Table):

@@ -2,6 +2,7 @@
 
 import logging
 import random
+import time
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -13,6 +14,11 @@ from taskapps.errors import BadRequest, TaskAppError
 from taskapps.jsontext import JsonObject, merge
 
 Played = RolloutResponse | TaskAppError
+
+MAX_DEAD_BATCHES = 3
+MAX_PAUSE_S = 15
+# These may be one seed's alone. Any other failure of a whole batch is a server's.
+_FAULTS_OF_A_TASK = ("environment_error", "context_full")
 
 log = logging.getLogger("taskapps.trl")
 
@@ -29,8 +35,8 @@ class RolloutFunc:
         request: A rollout request with no `run_id` or seed. It names the model's server.
         max_concurrency: Episodes at a time. By default the whole batch.
         reward: Of a finished episode. By default its `mean_return`.
-        max_dead_batches: Raise once so many batches in a row have no finished episode. The
-            first batch gets no second chance, as the request itself may be wrong.
+        outage_s: How long a batch that an outage took whole is played again, before raising.
+            The first batch raises at once, as the request itself may be wrong.
     """
 
     def __init__(
@@ -40,12 +46,12 @@ class RolloutFunc:
         *,
         max_concurrency: int | None = None,
         reward: Callable[[RolloutResponse], float] = lambda reply: reply.metrics.mean_return,
-        max_dead_batches: int = 3,
+        outage_s: float = 300,
     ) -> None:
         self.latest: list[Played] = []
         """The last batch's replies and failures, in the order of its prompts."""
         self._client, self._reward, self._max_concurrency = client, reward, max_concurrency
-        self._max_dead_batches, self._chances = max_dead_batches, 1
+        self._outage_s, self._has_played, self._dead_batches = outage_s, False, 0
         defaults = {
             "env": {},
             "policy": {"config": {"use_vision": False, "top_p": 1.0}},
@@ -63,7 +69,7 @@ class RolloutFunc:
         return [{"prompt": f"{seed:d}"} for seed in seeds]
 
     def __call__(self, prompts: Sequence[Any], trainer: Any) -> dict[str, list[Any]]:
-        self.latest = self._play(list(map(_seed_of, prompts)), self._request_for(trainer))
+        self.latest = self._play_past_outages(list(map(_seed_of, prompts)), trainer)
         self._mind_failures()
         tokenizer = getattr(trainer.processing_class, "tokenizer", trainer.processing_class)
         rows = [
@@ -85,6 +91,19 @@ class RolloutFunc:
         sampling = {"config": {"temperature": temperature}}
         return merge(self._request, {"run_id": run_id, "policy": sampling})
 
+    def _play_past_outages(self, seeds: list[int], trainer: Any) -> list[Played]:
+        """TRL would step on a batch with no reward, and momentum would move the weights blindly."""
+        played = self._play(seeds, self._request_for(trainer))
+        deadline, pause = time.monotonic() + self._outage_s, 0.25
+        while self._has_played and _is_outage(played) and time.monotonic() + pause < deadline:
+            log.warning("The whole batch failed, and will be played again: %s", played[0])
+            time.sleep(pause)
+            played, pause = (
+                self._play(seeds, self._request_for(trainer)),
+                min(2 * pause, MAX_PAUSE_S),
+            )
+        return played
+
     def _play(self, seeds: list[int], request: JsonObject) -> list[Played]:
         # TRL has repeated each seed already, and works out the advantages itself.
         batch = {"request": request, "seeds": seeds, "max_concurrency": self._max_concurrency}
@@ -104,8 +123,13 @@ class RolloutFunc:
     def _mind_failures(self) -> None:
         failures = [each for each in self.latest if isinstance(each, TaskAppError)]
         is_dead = len(failures) == len(self.latest)
-        self._chances = self._chances - 1 if is_dead else self._max_dead_batches
-        if is_dead and self._chances <= 0:
+        self._has_played |= not is_dead
+        self._dead_batches = self._dead_batches + 1 if is_dead else 0
+        if (
+            not self._has_played
+            or _is_outage(self.latest)
+            or self._dead_batches >= MAX_DEAD_BATCHES
+        ):
             first = failures[0]
             message = f"Every episode of the batch failed. The first: {first.message}"
             raise TaskAppError(message, code=first.code, status=first.status)
@@ -128,6 +152,11 @@ def _seed_of(prompt: object) -> int:
     if isinstance(prompt, str) and prompt.strip().isdecimal():
         return int(prompt)
     raise BadRequest("A prompt is not a seed. Build the dataset from RolloutFunc.rows(seeds).")
+
+
+def _is_outage(played: list[Played]) -> bool:
+    codes = [each.code for each in played if isinstance(each, TaskAppError)]
+    return len(codes) == len(played) and any(code not in _FAULTS_OF_A_TASK for code in codes)
 
 
 def _with_tokens(reply: RolloutResponse) -> Played:

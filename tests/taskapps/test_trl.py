@@ -106,15 +106,20 @@ def test_an_episode_in_pieces_trains_on_any_one_with_the_whole_reward(client, mo
     assert set(output["env_reward"]) == {4}
 
 
-def test_a_lasting_outage_stops_the_training_and_a_short_one_does_not(client, model):
-    play = rollout_func(client, model, max_dead_batches=2)
-    for _ in range(2):
-        model.script(adds_two)
-        assert play(prompts(9), TRAINER)["env_reward"] == [2]
-        model.script(web.Response(status=400))
-        assert play(prompts(9), TRAINER)["env_reward"] == [None]
+def test_a_short_outage_is_waited_out_and_a_lasting_one_stops_the_training(client, model):
+    play, refusal = rollout_func(client, model, outage_s=0.6), web.Response(status=400)
+    model.script(adds_two, refusal, adds_two, refusal)
+    assert [play(prompts(9), TRAINER)["env_reward"] for _ in range(2)] == [[2], [2]]
     with pytest.raises(TaskAppError, match="Every episode of the batch failed"):
         play(prompts(9), TRAINER)
+
+
+def test_a_broken_task_stops_the_training_only_if_it_is_all_there_is(client, model):
+    play = rollout_func(client, model.script(adds_two))
+    rewards = [play(prompts(seed), TRAINER)["env_reward"][0] for seed in (9, 13, 9, 13, 13)]
+    assert rewards == [2, None, 2, None, None]
+    with pytest.raises(TaskAppError, match="Every episode of the batch failed"):
+        play(prompts(13), TRAINER)
 
 
 def test_a_first_batch_with_no_result_raises_with_the_cause(client, model):

@@ -52,6 +52,7 @@ def run_grpo(job: Job, progress: Progress, api_key: str | None, *, resume: bool)
             client,
             _training_request(policy.plays(job.rollouts), job.run),
             max_concurrency=job.rollouts.concurrency,
+            outage_s=job.outage_s,
             reward=lambda reply: _reward(reply, job.adds_step_rewards),
         )
         return _train(trainer, job, progress, policy, resume)

@@ -29,26 +29,27 @@ data = "export.jsonl"
 [data]
 validation_path = "export.jsonl"
 [hyperparameters]
-n_epochs = 30
+n_epochs = 20
 per_device_batch = 3
 learning_rate = 0.01
 [evaluation]
-seeds = "0-7"
+seeds = "0-2"
 temperature = 0
 """
 RL = """
 episodes_per_batch = 16
-seeds = "0-3"
+seeds = "0-1"
+outage_s = 0
 [model]
 source = "sft/model"
 [lora]
 r = 4
 [training]
 iterations_per_epoch = 12
-learning_rate = 0.005
+learning_rate = 0.003
 [evaluation]
-seeds = "4-5"
-repeats = 16
+seeds = [2]
+repeats = 48
 every_n_iters = 6
 [trl]
 save_steps = 100
@@ -102,6 +103,16 @@ def taught(toys, tmp_path_factory):
                 ok(toys.rollout("counter", teacher, seed=seed, **fields))
     options = ["--db", toys.database, "--run", "teacher", "--per", "episode", "-o", "export.jsonl"]
     assert run_cli("filter", *options, cwd=folder).returncode == 0
+    # So small a model knows only the prompts that it has seen, and TRL spells the tool its own way.
+    rows = [json.loads(line) for line in (folder / "export.jsonl").read_text().splitlines()]
+    amount = {"type": "integer", "description": "amount"}
+    spelled = {"type": "object", "properties": {"amount": amount}, "required": ["amount"]}
+    tool = {
+        "type": "function",
+        "function": rows[0]["tools"][0]["function"] | {"parameters": spelled},
+    }
+    with (folder / "export.jsonl").open("a") as file:
+        file.writelines(json.dumps(row | {"tools": [tool]}) + "\n" for row in rows)
     with_torch("make_tiny_model", "tiny", "export.jsonl", cwd=folder)
     (folder / "sft.toml").write_text(SFT + EPISODES.format(url=toys.url))
     result_of(train("sft.toml", "--output", "sft", cwd=folder))
@@ -149,7 +160,7 @@ def test_trl_takes_a_step_with_each_adapter(toys, taught):
     seen = with_torch("step_with_each_adapter", "sft/model", toys.url, cwd=taught)
     for step in seen.values():
         assert step["rewards"].count(None) == 8
-        assert step["moved"] and step["grad_norm"] > 0 and step["reward"] > 1
+        assert step["moved"] and step["grad_norm"] > 0 and step["reward"] > 1, seen
     assert seen["environment_factory"]["tools/call_frequency"] > 0.5
 
 

@@ -42,6 +42,16 @@ def test_requests_that_come_together_are_sampled_together(toys, monkeypatch):
     assert lines[-1].rewards == [0] * 6 and len(speller.batches) < 6
 
 
+@pytest.mark.parametrize(("arguments", "answerer"), [('{"amount": 2}', "T:At 2."), ("{", "U:")])
+def test_a_whole_tagged_call_is_answered_as_a_tool(toys, arguments, answerer):
+    speller = Speller(f'So.\n<tool_call>{{"name": "add", "arguments": {arguments}}}</tool_call>')
+    speller.context_length = 999
+    with serving(speller) as server:
+        ok(toys.rollout("counter", server.url, ops=["agent"] * 2))
+    said, result = Letters().decode(speller.batches[1][0].ids).split("$\n")[2:4]
+    assert said.startswith("A:So.") and result.startswith(answerer)
+
+
 def test_a_full_context_ends_the_episode_with_its_reward(toys):
     with serving(Speller("x" * 40)) as server:
         reply = ok(toys.rollout("counter", server.url, ops=["agent"] * 9, **RL))
