@@ -83,10 +83,11 @@ class Bundle:
         """A file that is named is always taken. A folder's are chosen by `files_under`."""
         if not path.exists():
             raise BadData(f"{path} does not exist, so it cannot be sent.")
-        if self._place(path) is None:
+        if not self._places(path):
             self._roots[path] = _OUTSIDE / str(len(self._roots)) / path.name
+        place = self._places(path)[0]
         for file in files_under(path, self.private) if path.is_dir() else [path]:
-            if (name := str(self._place(file))) not in self.files:
+            if (name := str(place / file.relative_to(path).as_posix())) not in self.files:
                 self.files[name] = file
                 self.size += file.stat().st_size
             if len(self.files) > MAX_FILES or self.size > self._max_bytes:
@@ -98,12 +99,15 @@ class Bundle:
 
     def place_of(self, path: Path) -> str | None:
         """Where a replica finds this file or folder, if it is sent."""
-        is_sent = any(file.is_relative_to(path) for file in self.files.values())
-        place = self._place(path)
-        return str(place) if is_sent and place is not None else None
-
-    def _place(self, path: Path) -> PurePosixPath | None:
-        for root, place in self._roots.items():
-            if path.is_relative_to(root):
-                return place / path.relative_to(root).as_posix()
+        for place in self._places(path):
+            if any(PurePosixPath(name).is_relative_to(place) for name in self.files):
+                return str(place)
         return None
+
+    def _places(self, path: Path) -> list[PurePosixPath]:
+        """Several where one folder that is sent holds another; the working folder's is first."""
+        return [
+            place / path.relative_to(root).as_posix()
+            for root, place in self._roots.items()
+            if path.is_relative_to(root)
+        ]

@@ -16,7 +16,7 @@ from server.deploy.bundle import unzip, zipped
 from server.deploy.plan import Plan
 from taskapps.errors import Unavailable
 
-# Ray reads these as it is imported. They keep an instance of our own on loopback, and quiet.
+# Ray reads these as it is imported. An instance of our own uses loopback and reports nothing.
 _OWN_INSTANCE = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
 
 

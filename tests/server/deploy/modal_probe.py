@@ -56,7 +56,7 @@ def describe(path):
     function = modal._utils.async_utils.synchronizer._translate_in(module.serve)
     mounts = [mount for mount in function._spec_.mounts if mount.is_local()]
     asked.update(name=module.app.name, source_mounts=len(mounts))
-    asked.update(module=function._get_source_info().module_name, function=function.tag)
+    asked.update(module=function._get_source_info().module_name, function=function._tag)
     print(json.dumps(asked))
 
 

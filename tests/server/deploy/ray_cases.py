@@ -151,11 +151,8 @@ def test_on_an_instance_of_its_own(tmp_path, environment, model):
         assert_plays_the_riddle(http, model)
         (replica,) = replica_processes()
         listening = [c for c in psutil.net_connections("tcp") if c.status == "LISTEN"]
-        assert [
-            (psutil.Process(c.pid).cmdline()[:3], c.laddr)
-            for c in listening
-            if "127.0.0.1" not in c.laddr.ip
-        ] == []
+        # Ray has no switch for a replica's own gRPC port, as docs/deployment.md warns.
+        assert [c.pid for c in listening if "127.0.0.1" not in c.laddr.ip] == [replica.pid]
 
         # More at once than Ray's own default of 5, and all still in flight at SIGTERM.
         model.script(slowly)

@@ -30,6 +30,7 @@ OFFLINE = {
     "MODAL_SERVER_URL": "http://127.0.0.1:9",
     "MODAL_TOKEN_ID": None,
     "MODAL_TOKEN_SECRET": None,
+    "MATH_MODAL_DATASET_DIR": None,  # run_peer sets it for another peer
 }
 PACKAGED = {
     "pyproject.toml": """
@@ -68,7 +69,8 @@ def test_the_default_is_one_container_with_sqlite_on_a_volume(tmp_path):
     assert asked["variables"]["ENVIRONMENT_API_KEY"] == key
 
     again = describe(tmp_path)
-    assert again["steps"] == asked["steps"]
+    is_the_same_image = again["steps"] == asked["steps"]  # too long for pytest to explain
+    assert is_the_same_image
     assert again["variables"]["ENVIRONMENT_API_KEY"] == key
     assert again["variables"]["TASKAPPS_DB_URL"] != asked["variables"]["TASKAPPS_DB_URL"]
 

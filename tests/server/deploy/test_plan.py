@@ -42,8 +42,9 @@ def test_a_plugin_travels_with_its_neighbours_and_nothing_private(project):
     assert plan.variables["TASKAPPS_APPS"] == "riddle.py,math"
 
 
-def test_a_plugin_outside_the_working_folder_keeps_its_neighbours(project, monkeypatch):
-    monkeypatch.chdir(project.parent / "elsewhere")
+@pytest.mark.parametrize("working", ["../elsewhere", "server"])
+def test_a_plugin_outside_the_working_folder_keeps_its_neighbours(project, monkeypatch, working):
+    monkeypatch.chdir(project / working)
     plan = make_plan("ray", [str(project / "riddle.py")])
     folder = Path(plan.variables["TASKAPPS_APPS"]).parent
     assert sorted(plan.bundle.files) == [str(folder / name) for name in SENT]
