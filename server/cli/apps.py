@@ -35,6 +35,7 @@ def serve(
     import uvicorn
 
     from server.startup import rehearse
+    from taskapps.registry import Registry
 
     # Through the environment, which is what reaches reloaded and worker processes.
     if apps:
@@ -42,10 +43,17 @@ def serve(
     if trace_db:
         os.environ["TASKAPPS_DB_URL"] = trace_db
     settings = load_settings(env_file)
-    asyncio.run(rehearse(settings))
+    factory = "taskapps.__main__:create_app"
+    if any(app.environment == "server.compat" for app in Registry.discover(settings.apps)):
+        from server.compat import launch  # only for a file that has imported it already
+
+        factory = launch.FACTORY
+        asyncio.run(launch.rehearse())
+    else:
+        asyncio.run(rehearse(settings))
     folders = {str(Path(app).resolve().parent) for app in settings.apps if app.endswith(".py")}
     uvicorn.run(
-        "taskapps.__main__:create_app",
+        factory,
         factory=True,
         host=host,
         port=port,

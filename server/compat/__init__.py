@@ -1,0 +1,136 @@
+"""The names of `synth_ai.task`, so that an app written for synth-ai changes only its imports.
+
+Nothing else in the project depends on this package. docs/synth-ai.md says what such an app gets.
+"""
+
+from rubrics import (
+    Criterion,
+    Rubric,
+    RubricBundle,
+    blend_rubrics,
+    load_rubric,
+    score_events_against_rubric,
+    score_outcome_against_rubric,
+)
+from server.compat.app import create_task_app
+from server.compat.client import TaskAppClient
+from server.compat.config import (
+    ModalDeploymentConfig,
+    ProxyConfig,
+    TaskAppConfig,
+    TaskAppEntry,
+    TaskAppRegistry,
+    register_task_app,
+    registry,
+)
+from server.compat.contracts import (
+    DatasetInfo,
+    InferenceInfo,
+    LimitsInfo,
+    RolloutEnvSpec,
+    RolloutMetrics,
+    RolloutMode,
+    RolloutPolicySpec,
+    RolloutRecordConfig,
+    RolloutRequest,
+    RolloutResponse,
+    RolloutStep,
+    RolloutTrajectory,
+    RubricCriterion,
+    RubricInfo,
+    RubricSection,
+    TaskDescriptor,
+    TaskInfo,
+)
+from server.compat.datasets import TaskDatasetRegistry, TaskDatasetSpec
+from server.compat.inference import (
+    extract_message_text,
+    inject_system_hint,
+    normalize_inference_url,
+    prepare_for_groq,
+    prepare_for_openai,
+    validate_rollout_response_for_rl,
+)
+from server.compat.keys import (
+    allowed_environment_api_keys,
+    get_groq_key_or_503,
+    get_openai_key_or_503,
+    is_api_key_header_authorized,
+    normalize_environment_api_key,
+    normalize_vendor_keys,
+    require_api_key_dependency,
+)
+from server.compat.launch import run_task_app
+from server.compat.tracing import (
+    SessionTracer,
+    build_tracer_factory,
+    resolve_sft_output_dir,
+    resolve_tracing_db_url,
+    tracing_env_enabled,
+    unique_sft_path,
+)
+from server.compat.values import error_payload, http_exception, json_error_response, to_jsonable
+from taskapps.contracts import RolloutSafetyConfig
+
+__all__ = [
+    "Criterion",
+    "DatasetInfo",
+    "InferenceInfo",
+    "LimitsInfo",
+    "ModalDeploymentConfig",
+    "ProxyConfig",
+    "RolloutEnvSpec",
+    "RolloutMetrics",
+    "RolloutMode",
+    "RolloutPolicySpec",
+    "RolloutRecordConfig",
+    "RolloutRequest",
+    "RolloutResponse",
+    "RolloutSafetyConfig",
+    "RolloutStep",
+    "RolloutTrajectory",
+    "Rubric",
+    "RubricBundle",
+    "RubricCriterion",
+    "RubricInfo",
+    "RubricSection",
+    "SessionTracer",
+    "TaskAppClient",
+    "TaskAppConfig",
+    "TaskAppEntry",
+    "TaskAppRegistry",
+    "TaskDatasetRegistry",
+    "TaskDatasetSpec",
+    "TaskDescriptor",
+    "TaskInfo",
+    "allowed_environment_api_keys",
+    "blend_rubrics",
+    "build_tracer_factory",
+    "create_task_app",
+    "error_payload",
+    "extract_message_text",
+    "get_groq_key_or_503",
+    "get_openai_key_or_503",
+    "http_exception",
+    "inject_system_hint",
+    "is_api_key_header_authorized",
+    "json_error_response",
+    "load_rubric",
+    "normalize_environment_api_key",
+    "normalize_inference_url",
+    "normalize_vendor_keys",
+    "prepare_for_groq",
+    "prepare_for_openai",
+    "register_task_app",
+    "registry",
+    "require_api_key_dependency",
+    "resolve_sft_output_dir",
+    "resolve_tracing_db_url",
+    "run_task_app",
+    "score_events_against_rubric",
+    "score_outcome_against_rubric",
+    "to_jsonable",
+    "tracing_env_enabled",
+    "unique_sft_path",
+    "validate_rollout_response_for_rl",
+]

@@ -1,0 +1,179 @@
+"""A FastAPI application for one synth-ai app, on the same service as the main server."""
+
+import inspect
+import logging
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from typing import Any
+
+from fastapi import FastAPI, HTTPException
+from fastapi.exception_handlers import http_exception_handler
+from starlette.middleware import Middleware
+from starlette.middleware.cors import CORSMiddleware
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from server import startup
+from server.compat import routes, tracing
+from server.compat.config import TaskAppConfig
+from server.compat.keys import normalize_environment_api_key, normalize_vendor_keys
+from server.compat.rollouts import OwnLoop
+from server.inference.urls import InferenceUrl
+from server.keys import ApiKeys
+from server.routes.errors import install_error_handlers
+from server.routes.gate import Gate
+from server.service import Service, open_service
+from server.settings import load_env_files
+from taskapps.apps import LoadedApp, TaskApp
+from taskapps.environment import Environment, Options
+from taskapps.errors import BadData
+from taskapps.jsontext import JsonObject, merge
+from taskapps.registry import Registry
+
+OUR_STATE = ("service", "keys", "own_loop")
+
+log = logging.getLogger("taskapps.compat")
+
+
+def create_task_app(config: TaskAppConfig) -> FastAPI:
+    """Settings are read when it starts. The app's routers come first, so they may replace ours."""
+    if not isinstance(config, TaskAppConfig):
+        raise BadData(f"Expected a server.compat.TaskAppConfig, not {type(config)!r}.")
+    config = config.clone()
+    if taken := [name for name in OUR_STATE if name in config.app_state]:
+        raise BadData(f"app_state[{taken[0]!r}] is the server's own. Give yours another name.")
+    hosted = _as_task_app(config)
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        with startup.plain_errors():
+            load_env_files()
+            settings = tracing.read_settings()
+            keys = ApiKeys.load(settings.home)
+            app.state.keys = keys if config.require_api_key else _AnyKey(**vars(keys))
+            assert hosted.loaded
+            app.state.own_loop = OwnLoop(config, hosted, hosted.loaded.threads)
+            async with open_service(settings, Registry([hosted])) as service:
+                app.state.service = service
+                _point_proxy(service, config)
+                startup.prepare_process()
+                _announce(app, config, keys)
+                normalize_environment_api_key()
+                normalize_vendor_keys()
+                await _run_hooks(config.startup_hooks, app)
+                try:
+                    yield
+                finally:
+                    await _run_hooks(config.shutdown_hooks, app)
+
+    app = FastAPI(
+        title=config.name,
+        description=config.description,
+        version=hosted.version,
+        lifespan=lifespan,
+        middleware=[*_cors(config.cors_origins), Middleware(_TypeKeepingGate), *config.middleware],
+    )
+    for name, value in config.app_state.items():
+        setattr(app.state, name, value)
+    for router in config.routers:
+        app.include_router(getattr(router, "router", router))  # some give a whole application
+    routes.add_routes(app, config)
+    install_error_handlers(app)
+    # The app's own refusals keep their bodies. A wrong path raises Starlette's class, not this.
+    app.exception_handler(HTTPException)(http_exception_handler)
+    return app
+
+
+def _as_task_app(config: TaskAppConfig) -> TaskApp:
+    """The core's description of an app, for /info, the proxy and the limits. It is never played."""
+    paths = (getattr(route, "path", "") for router in config.routers for route in router.routes)
+    vendors = routes.enabled_vendors(config)
+    known = {
+        "limits": {"max_turns": None},
+        "inference": {"supports_proxy": bool(vendors)},
+        "capabilities": {
+            "supports_env_lifecycle": any(path.startswith("/env/") for path in paths),
+            "requires_api_key_header": config.require_api_key,
+        },
+    }
+    described = merge(known, routes.stated(config.base_task_info, "base_task_info"))
+
+    class Described(Environment):
+        deterministic = False
+        rubrics = config.rubrics
+        system_hint = config.proxy.system_hint if config.proxy else None
+
+        @classmethod
+        def describe(cls) -> JsonObject:
+            return described
+
+    version = described["task"].get("version", "1.0.0")
+    app = TaskApp(config.app_id, Described, description=config.description, version=version)
+    thread = ThreadPoolExecutor(1, thread_name_prefix=config.app_id)
+    app.loaded = LoadedApp(Described, Options, {}, thread, None)
+    return app
+
+
+class _AnyKey(ApiKeys):
+    def admit(self, headers: Iterable[tuple[bytes, bytes]]) -> bool:
+        return True
+
+
+class _TypeKeepingGate:
+    """The gate calls every body JSON. The app's own routes may take forms and files."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+        self._gate = Gate(self._admitted)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        scope["taskapps.sent_headers"] = scope.get("headers")
+        await self._gate(scope, receive, send)
+
+    async def _admitted(self, scope: Scope, receive: Receive, send: Send) -> None:
+        sent = scope.pop("taskapps.sent_headers")
+        if sent and not scope["path"].endswith(routes.ROLLOUT_PATH):
+            scope["headers"] = sent
+        await self._app(scope, receive, send)
+
+
+def _cors(origins: Sequence[str] | None) -> list[Middleware]:
+    """It stands outside the gate, because a browser sends no key with its preflight."""
+    if origins is None:
+        return []
+    allowed = list(origins) or ["*"]
+    anything = ["*"]
+    return [
+        Middleware(
+            CORSMiddleware,
+            allow_origins=allowed,
+            allow_methods=anything,
+            allow_headers=anything,
+            allow_credentials="*" not in allowed,
+        )
+    ]
+
+
+def _point_proxy(service: Service, config: TaskAppConfig) -> None:
+    rows = service.vendors.by_name
+    for name, url in routes.enabled_vendors(config).items():
+        if url:
+            rows[name] = replace(rows[name], url=InferenceUrl.parse(url, f"proxy.{name}_url"))
+
+
+def _announce(app: FastAPI, config: TaskAppConfig, keys: ApiKeys) -> None:
+    # With no apps: the main server's line would name a path under /apps.
+    startup.announce(replace(app.state.service, registry=Registry([])), keys)
+    log.info("%s is served with its own rollout loop", config.app_id)
+    if not app.state.own_loop.is_stored:
+        log.warning("%s is off, so rollouts are not stored", tracing.SWITCH)
+    if not config.require_api_key:
+        log.warning("require_api_key is off: whoever reaches the port may use every route")
+
+
+async def _run_hooks(hooks: Sequence[Callable[..., Any]], app: FastAPI) -> None:
+    for hook in hooks:
+        result = hook(app) if inspect.signature(hook).parameters else hook()
+        if inspect.isawaitable(result):
+            await result

@@ -1,0 +1,106 @@
+"""The protocol's routes for an app with its own loop. Those that do not differ are the core's."""
+
+import os
+from typing import Annotated
+
+from fastapi import FastAPI, Query, Request, Response
+from pydantic import ValidationError
+
+from server.compat.config import ProxyConfig, TaskAppConfig
+from server.compat.contracts import RolloutResponse, TaskInfo
+from server.compat.rollouts import OwnLoop
+from server.compat.values import to_jsonable
+from server.evaluation import scores
+from server.keys import KEY_VARIABLE
+from server.rollouts import describing
+from server.routes import about, proxy, viewer
+from server.routes.support import add_route, json_response, service_of, unless_caller_leaves
+from taskapps.contracts import InfoResponse, RolloutRequest, Seed
+from taskapps.errors import BadRequest, EnvironmentFault
+from taskapps.jsontext import JsonObject, describe_problems, merge
+
+ROLLOUT_PATH = "/rollout"
+PROXY_PATHS = {"openai": "/proxy/v1/chat/completions", "groq": "/proxy/groq/v1/chat/completions"}
+
+
+def enabled_vendors(config: TaskAppConfig) -> dict[str, str | None]:
+    """Each with the URL that the app gives for it, if any."""
+    wanted = config.proxy or ProxyConfig()
+    rows = (
+        ("openai", wanted.enable_openai, wanted.openai_url),
+        ("groq", wanted.enable_groq, wanted.groq_url),
+    )
+    return {name: url for name, is_enabled, url in rows if is_enabled}
+
+
+def add_routes(app: FastAPI, config: TaskAppConfig) -> None:
+    async def health(request: Request) -> Response:
+        """Fails while traces cannot be stored."""
+        await about.health(request)
+        return json_response({"healthy": True, "auth": {"required": config.require_api_key}})
+
+    app.add_api_route("/", about.root, methods=["GET", "HEAD"], include_in_schema=False)
+    add_route(app, "GET", "/health", health, about.Health, (503,))
+    add_route(app, "GET", "/health/rollout", about.rollout_health, about.RolloutHealth, (503,))
+    add_route(app, "POST", "/done", about.done, about.Done)
+    add_route(app, "GET", "/metrics", about.metrics, None)
+    add_route(app, "GET", "/info", info, InfoResponse)
+    add_route(app, "GET", "/task_info", task_info, about.Taskset | TaskInfo | list[TaskInfo])
+    add_route(app, "POST", ROLLOUT_PATH, rollout, RolloutResponse, (500, 502, 503, 504))
+    if config.expose_debug_env:
+        add_route(app, "GET", "/debug/env", debug_env, JsonObject)
+    for vendor in enabled_vendors(config):
+        # The handler reads the vendor from the path.
+        app.add_api_route(PROXY_PATHS[vendor], proxy.proxy_to_openai, methods=["POST"])
+    if config.require_api_key:  # these reach every episode of the database
+        scores.add_routes(app, "")
+        viewer.add_routes(app)
+
+
+async def rollout(request: Request, body: RolloutRequest) -> Response:
+    """Have the app play. A reply means that its trace is on disk; an error means no reward."""
+    return json_response(await unless_caller_leaves(request, _loop(request).play(request, body)))
+
+
+async def info(request: Request) -> Response:
+    """The app's task, dataset, rubrics and limits."""
+    return json_response(await describing.app_info(service_of(request), _loop(request).app))
+
+
+async def task_info(
+    request: Request,
+    seed: Annotated[list[Seed] | None, Query()] = None,
+    seeds: Annotated[list[Seed] | None, Query(description="A synonym of `seed`.")] = None,
+) -> Response:
+    """With no seed, the task set. With one, its task. With several, a list."""
+    service, loop = service_of(request), _loop(request)
+    wanted = [*(seed or ()), *(seeds or ())]
+    if len(wanted) > about.MAX_SEEDS:
+        raise BadRequest(f"seed: at most {about.MAX_SEEDS} in one request.")
+    async with service.host.admission[loop.app.name]:
+        if not wanted:
+            return json_response({"taskset": to_jsonable(await loop.call("describe_taskset"))})
+        provided = await loop.call("provide_task_instances", wanted)
+    base = describing.base_task_info(service, loop.app, await service.host.load(loop.app))
+    tasks = [merge(base, stated(each, "provide_task_instances")) for each in provided]
+    return json_response(tasks[0] if len(tasks) == 1 else tasks)
+
+
+async def debug_env() -> Response:
+    """Which keys the server has. No part of one is shown."""
+    names = (KEY_VARIABLE, "OPENAI_API_KEY", "GROQ_API_KEY")
+    return json_response({f"has_{name}": bool(os.environ.get(name)) for name in names})
+
+
+def stated(task: object, source: str) -> JsonObject:
+    """What an app's TaskInfo, or mapping, says. The rest is left to our defaults."""
+    try:
+        checked = TaskInfo.model_validate(to_jsonable(task))
+    except ValidationError as error:
+        raise EnvironmentFault(f"{source}: no valid TaskInfo: {describe_problems(error)}") from None
+    return checked.model_dump(exclude_none=True)
+
+
+def _loop(request: Request) -> OwnLoop:
+    loop: OwnLoop = request.app.state.own_loop
+    return loop
