@@ -5,7 +5,7 @@ PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
 	&& echo $$python && break; done)
 BIN := .venv/bin
 UV := $(BIN)/uv
-PEERS := .peers/synth-ai .peers/synth-ai-0.2.9 .peers/openenv
+PEERS := .peers/synth-ai .peers/synth-ai-0.2.9 .peers/openenv .peers/gyms
 export PATH := $(CURDIR)/.tools/icarus/bin:$(PATH)
 
 .PHONY: serve test test-exhaustive test-real-model lint benchmarks install peers lock
@@ -59,7 +59,7 @@ $(UV):
 .peers/synth-ai-0.2.9: PEER_FLAGS := --no-deps
 
 # These hold this project too.
-.peers/ray .peers/modal: pyproject.toml
+.peers/ray .peers/modal .peers/gyms: pyproject.toml
 
 # torch comes through pip, which honours a pip configuration that points to a CPU build.
 .peers/torch: tests/peers/torch.txt | $(UV)

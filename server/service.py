@@ -14,7 +14,8 @@ from server.rollouts.host import Host
 from server.rollouts.open_episodes import OpenEpisodes
 from server.settings import Settings
 from server.traces.store import TraceStore
-from taskapps.errors import BadData
+from taskapps.apps import TaskApp
+from taskapps.errors import BadData, Unavailable
 from taskapps.registry import Registry
 
 
@@ -30,6 +31,15 @@ class Service:
     proxy: Proxy
     background: Background
     metrics: Metrics
+
+    async def require_healthy(self, app: TaskApp | None) -> None:
+        """Raise Unavailable while traces cannot be stored, or while `app` cannot be played."""
+        if problem := await self.store.problem():
+            raise Unavailable(
+                f"Traces cannot be stored: {problem}.", code="trace_store_unavailable"
+            )
+        if app and app.problem():
+            await self.host.load(app)  # raises the problem, unless it has been mended
 
 
 @asynccontextmanager

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 
 from server.keys import KEY_VARIABLE, ApiKeys
 from server.logs import configure_logging
+from server.openenv.tokens import check_tokens
 from server.service import Service, open_service
 from server.settings import Settings
 from taskapps.errors import TaskAppError
@@ -30,7 +31,7 @@ def plain_errors() -> Iterator[None]:
 
 async def rehearse(settings: Settings) -> None:
     """Raise what a start would, where a command can report it with no traceback."""
-    ApiKeys.load(settings.home)
+    check_tokens(settings, ApiKeys.load(settings.home))
     async with open_service(settings):
         pass
 

@@ -7,6 +7,7 @@ from taskapps.environment import Environment, Options
 from taskapps.episode import Episode, Turn
 from taskapps.errors import BadData, BadRequest, InvalidCall, TaskAppError, Unavailable
 from taskapps.jsontext import JsonObject
+from taskapps.questions import QuestionTask
 from taskapps.registry import register_task_app
 from taskapps.tools import tool
 from taskapps.values import Frame, Observation, Outcome, Sampling, Step, Task, ToolCall
@@ -25,6 +26,7 @@ __all__ = [
     "Observation",
     "Options",
     "Outcome",
+    "QuestionTask",
     "Sampling",
     "Step",
     "SyncTaskAppClient",

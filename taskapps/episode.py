@@ -105,11 +105,12 @@ class Episode:
     async def inspect(self) -> JsonObject:
         return await self._runner.call_if_defined("inspect") or {}
 
-    async def branch(self) -> Self | None:
-        """A separate episode in the same state, if the environment takes snapshots."""
-        snapshot = await self._runner.call_if_defined("snapshot")
-        if snapshot is None:
-            return None
+    async def snapshot(self) -> object:
+        """The environment's own, or None if it takes none."""
+        return await self._runner.call_if_defined("snapshot")
+
+    async def branch(self, snapshot: object) -> Self:
+        """A separate episode in the same state, from a snapshot taken at this turn."""
         twin = await self.start(self.app, self.seed, self.config)
         try:
             await twin._runner.call("restore", snapshot)
@@ -204,7 +205,9 @@ class Episode:
             encoded = dump_bytes((replies, step.data, step.info))
             _, self._data, info = loads(encoded)
         except (TypeError, ValueError) as error:
-            raise EnvironmentFault(f"A step's text, data and info must be JSON: {error}") from None
+            raise EnvironmentFault(
+                f"A step's text, data and info must be JSON: {error}", kind="not_serialisable"
+            ) from None
         observation = self._data or {"text": "\n\n".join(replies)}
         achievements = tuple(step.achievements)
         unlocked = tuple(
@@ -237,7 +240,9 @@ def _digest(value: object) -> str:
 
 def _finite(value: Any, name: str) -> float:
     if isinstance(value, str) or not hasattr(value, "__float__") or not math.isfinite(value):
-        raise EnvironmentFault(f"A {name} must be a finite number, not {value!r}.")
+        raise EnvironmentFault(
+            f"A {name} must be a finite number, not {value!r}.", kind="non_finite_reward"
+        )
     return float(value)
 
 

@@ -83,7 +83,8 @@ def _read_arguments(arguments: Any) -> JsonObject | str:
     text = arguments if isinstance(arguments, str) else dumps(arguments)
     try:
         # The round trip makes what is played equal to what is stored (1e999 has no JSON form).
-        value = loads(dumps(loads(text))) if text.strip() else {}
+        value = loads(text) if text.strip() else {}
+        value = loads(dumps(value)) if text is arguments else value
     except ValueError:
         return text
     return value if isinstance(value, dict) else text

@@ -10,6 +10,7 @@ import socket
 import subprocess
 import sys
 import threading
+from collections.abc import Mapping
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
@@ -26,13 +27,14 @@ _WORKER_MAIN = "from taskapps.worker_main import main; main()"
 class Worker:
     """The server's end. Its methods block."""
 
-    def __init__(self) -> None:
+    def __init__(self, variables: Mapping[str, str]) -> None:
         ours, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
                 # -P: the working folder's own `envs` or `server` may not hide ours.
                 [sys.executable, "-P", "-c", _WORKER_MAIN, str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
+                env={**os.environ, **variables},
                 stdin=subprocess.DEVNULL,
                 start_new_session=True,
             )
@@ -66,7 +68,8 @@ class Worker:
 
 
 class WorkerPool:
-    def __init__(self, environment: type) -> None:
+    def __init__(self, environment: type, variables: Mapping[str, str] | None = None) -> None:
+        self._variables = variables or {}
         module = sys.modules[environment.__module__]
         self._source = (module.__name__, module.__file__, environment.__qualname__)
         self._idle: list[Worker] = []
@@ -81,7 +84,7 @@ class WorkerPool:
                 while not (worker := self._idle.pop()).is_alive:
                     pass
                 return worker
-            worker = Worker()
+            worker = Worker(self._variables)
             worker.exchange("Starting", (sys.path, *self._source), START_TIMEOUT_S)
             return worker
         except BaseException:
@@ -94,3 +97,7 @@ class WorkerPool:
         else:
             worker.kill()
         self._room.release()
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().kill()

@@ -6,8 +6,9 @@ import subprocess
 
 import pytest
 
-from taskapps import Episode, ToolCall
+from taskapps.checking import assert_sound
 from taskapps.registry import Registry
+from tests.support.model import call
 from tests.support.server import ROOT, Server, clean_environment
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -26,17 +27,23 @@ def test_the_readmes_first_request_is_scored_on_a_server_with_no_settings(tmp_pa
 
 
 @pytest.mark.parametrize(
-    ("page", "call"),
-    [
-        ("README.md", ToolCall("guess", {"number": 0})),
-        ("docs/environments.md", ToolCall("take", {"count": 1})),
-    ],
+    ("page", "index"), [("README.md", 0), ("docs/environments.md", 0), ("docs/environments.md", 1)]
 )
-async def test_the_example_environments_play(tmp_path, page, call):
-    (tmp_path / "plugin.py").write_text(blocks(page, "python")[0])
+def test_the_example_environments_are_sound(tmp_path, page, index):
+    (tmp_path / "plugin.py").write_text(blocks(page, "python")[index])
     (app,) = Registry.discover([str(tmp_path / "plugin.py")])
-    async with await Episode.start(app, seed=1) as episode:
-        assert (await episode.play([call])).invalid is None
+    assert "random calls" in assert_sound(app).rewards
+
+
+def test_the_clients_example(tmp_path, model, capsys):
+    model.script(call("math_submit", answer=""))
+    with Server(tmp_path) as server:
+        (code,) = blocks("docs/api.md", "python")
+        code = code.replace("http://127.0.0.1:8001", server.url).replace(
+            "http://localhost:8000", model.url
+        )
+        exec(code, {"api_key": server.key})
+    assert capsys.readouterr().out == "-0.5\n"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

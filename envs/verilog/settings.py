@@ -65,7 +65,12 @@ def sampling() -> Sampling:
         temperature = math.nan
     if not 0 <= temperature <= 2:
         raise BadData(f"{name} must be a number from 0 to 2, not {_text(name)!r}.")
-    return Sampling(temperature, max_tokens=_count("VERILOG_DEFAULT_MAX_TOKENS", 10**6) or 768)
+    return Sampling(
+        temperature,
+        max_tokens=_count("VERILOG_DEFAULT_MAX_TOKENS", 10**6) or 768,
+        model=_text("VERILOG_DEFAULT_MODEL") or None,
+        inference_url=_text("VERILOG_INFERENCE_URL") or None,
+    )
 
 
 def check() -> None:

@@ -8,8 +8,9 @@ from urllib.parse import urlsplit
 
 from pydantic import TypeAdapter, ValidationError
 
-from server.evaluation.plan import BASELINE, Plan
+from server.evaluation.plan import Plan
 from server.evaluation.seeds import parse_seeds
+from server.traces.records import BASELINE
 from taskapps.bodies import Count
 from taskapps.contracts import PolicyConfig, Seed
 from taskapps.documents import did_you_mean, read_document

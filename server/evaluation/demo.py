@@ -5,12 +5,13 @@ from collections.abc import Sequence
 
 from server.evaluation import display
 from server.evaluation.checks import has_baseline
-from server.evaluation.plan import BASELINE, Plan
+from server.evaluation.plan import Plan
 from server.evaluation.players import LocalPlayer
 from server.evaluation.run import evaluate
 from server.rollouts.describing import base_task_info
 from server.service import open_service
 from server.settings import Settings
+from server.traces.records import BASELINE
 from taskapps.errors import Unavailable
 from taskapps.jsontext import JsonObject, dumps
 from taskapps.registry import Registry

@@ -7,12 +7,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
 from server.evaluation.seeds import MAX_EPISODES
+from server.traces.records import BASELINE
 from taskapps.bodies import Label
 from taskapps.contracts import MAX_OPS, Seed
 from taskapps.jsontext import JsonObject
 
-BASELINE = "baseline"
-"""The model's name in the traces of a scripted policy."""
 MODEL_TURNS = 10
 BASELINE_TURNS = 1000
 RUN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,119}")

@@ -10,12 +10,11 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from server.export.examples import answers_of
 from server.export.plan import Plan
-from server.traces.records import Trace, TurnRecord
+from server.traces.records import BASELINE, Trace, TurnRecord
 from server.traces.schema import episodes, model_calls
 from server.traces.selection import Selection
 
 NOT_COMPLETED = "not completed"
-BASELINE = "baseline"
 MAX_VALUES_SHOWN = 8
 
 column = episodes.c

@@ -17,7 +17,6 @@ from server.routes.openapi import document
 from server.routes.support import add_route, app_of, json_response, service_of
 from taskapps.apps import require_package
 from taskapps.bodies import Label
-from taskapps.errors import Unavailable
 from taskapps.jsontext import JsonObject, loads
 
 # The version of OpenEnv's HTTP API, which `openenv validate` reads from the OpenAPI document.
@@ -62,11 +61,7 @@ def _http_app(parent: FastAPI) -> FastAPI:
 
 async def health(request: Request) -> Response:
     """Fails while traces cannot be stored, or while the app is unavailable."""
-    service, app = service_of(request), app_of(request)
-    if problem := await service.store.problem():
-        raise Unavailable(f"Traces cannot be stored: {problem}.", code="trace_store_unavailable")
-    if app.problem():
-        await service.host.load(app)  # raises the problem, unless it has been mended
+    await service_of(request).require_healthy(app_of(request))
     return json_response({"status": "healthy"})
 
 

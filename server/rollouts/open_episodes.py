@@ -97,8 +97,10 @@ class OpenEpisodes:
         try:
             async with entry.lock:
                 episode = entry.session.episode if entry.session else None
-                is_there = episode is not None and episode.last.number == step
-                return await episode.branch() if episode and is_there else None
+                if episode is None or episode.last.number != step:
+                    return None
+                snapshot = await episode.snapshot()
+                return None if snapshot is None else await episode.branch(snapshot)
         finally:
             entry.branching -= 1
             self._release(env_id, entry)

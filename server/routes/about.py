@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from server.rollouts import describing
 from server.routes.support import add_route, app_of, json_response, service_of
 from taskapps.contracts import InfoResponse, Label, Seed, TaskInfo
-from taskapps.errors import BadRequest, Unavailable
+from taskapps.errors import BadRequest
 from taskapps.jsontext import JsonObject
 
 MAX_SEEDS = 256
@@ -129,8 +129,4 @@ def _service_name(request: Request) -> str:
 
 
 async def _check_health(request: Request) -> None:
-    service = service_of(request)
-    if problem := await service.store.problem():
-        raise Unavailable(f"Traces cannot be stored: {problem}.", code="trace_store_unavailable")
-    if _serves_one_app(request) and (app := app_of(request)).problem():
-        await service.host.load(app)  # raises the problem, unless it has been mended
+    await service_of(request).require_healthy(app_of(request) if _serves_one_app(request) else None)

@@ -11,6 +11,7 @@ from taskapps.jsontext import JsonObject
 from taskapps.values import ToolCall
 
 MAIN_THREAD = ""
+BASELINE = "baseline"  # the `model` of an episode that its app's own script played
 FRAME_PREFIX = "frame:"
 OMITTED_IMAGE: JsonObject = {"type": "text", "text": "[image omitted]"}
 

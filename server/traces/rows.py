@@ -47,12 +47,18 @@ class Codec(Generic[Record]):
 
 
 EPISODES = Codec(schema.episodes, EpisodeRecord)
+# All that a step changes in an episode that stays open.
+EPISODE_PROGRESS = Codec(
+    schema.episodes,
+    EpisodeRecord,
+    only=("turns", "invalid_turns", "input_tokens", "output_tokens", "updated_at", "achievements"),
+)
 EPISODE_CHANGES = Codec(
     schema.episodes,
     EpisodeRecord,
     only=(
-        *("status", "stop_reason", "turns", "invalid_turns", "reward", "outcome_score"),
-        *("input_tokens", "output_tokens", "updated_at", "achievements", "details", "error"),
+        *EPISODE_PROGRESS.names,
+        *("status", "stop_reason", "reward", "outcome_score", "details", "error"),
         *("cid", "experiment", "model", "metadata"),
     ),
 )

@@ -21,7 +21,15 @@ from server.traces.records import (
     Trace,
     image_url,
 )
-from server.traces.rows import EPISODE_CHANGES, EPISODES, PARTS, Write, part_counts, unsaved_parts
+from server.traces.rows import (
+    EPISODE_CHANGES,
+    EPISODE_PROGRESS,
+    EPISODES,
+    PARTS,
+    Write,
+    part_counts,
+    unsaved_parts,
+)
 from server.traces.schema import chat_messages, episodes, frames, turns
 from server.traces.writer import Writer
 from taskapps.errors import TaskAppError, Unavailable
@@ -72,8 +80,11 @@ class TraceStore:
             del row["session_id"]
             write.rows["new_episodes"] = [row]
         else:
-            row = EPISODE_CHANGES.row(record, episode_id=record.id, seen=record.revision)
-            write.rows["episodes"] = [row]
+            is_open = record.status == "open"
+            name, codec = (
+                ("progress", EPISODE_PROGRESS) if is_open else ("episodes", EPISODE_CHANGES)
+            )
+            write.rows[name] = [codec.row(record, episode_id=record.id, seen=record.revision)]
         # Counted before the commit, which goes ahead even if this call is cancelled.
         record.revision += 1
         try:

@@ -2,26 +2,21 @@
 
 import asyncio
 import copy
-import importlib
 import logging
 from contextlib import suppress
 from contextvars import Context
 from pathlib import Path
-from typing import Any
 
-from sqlalchemy import Connection, Executable, Text, bindparam, case, cast, func, select, text
+from sqlalchemy import Connection
 from sqlalchemy.exc import DataError, IntegrityError
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
 from server.traces.database import cause_of
-from server.traces.rows import EPISODE_CHANGES, PARTS, Row, Write
-from server.traces.schema import episodes, frames, jobs
+from server.traces.rows import Row, Write
+from server.traces.statements import statements
 from taskapps.errors import Conflict, TaskAppError, Unavailable
 
 MAX_WRITES_PER_COMMIT = 256
-
-# Written and removed at once. An update that changes nothing would not touch the disk.
-_PROBE_JOB = dict.fromkeys(("id", "app", "fingerprint", "status", "owner"), "") | {"updated_at": 0}
 
 log = logging.getLogger("taskapps.traces")
 Queued = tuple[Write, asyncio.Future[None]]
@@ -38,7 +33,7 @@ class Writer:
         self.failure: str | None = None
         """Why the last commit failed, until one succeeds."""
         self._engine = engine
-        self._statements = _statements(engine.dialect.name)
+        self._statements = statements(engine.dialect.name)
         self._connection: AsyncConnection | None = None
         self._is_committing = False
         self._queue: list[Queued] = []
@@ -132,7 +127,7 @@ class Writer:
             ):  # in one order everywhere, so that replicas cannot deadlock on them
                 rows = [row for _, row in sorted({row["digest"]: row for row in rows}.items())]
             if rows:
-                connection.execute(statement, rows)
+                statement.execute(connection, rows)
         self._is_committing = True
         connection.commit()
 
@@ -157,37 +152,3 @@ def _unavailable(cause: str) -> Unavailable:
     log.error("Traces could not be written: %s", cause)
     message = f"The trace could not be stored, so there is no result: {cause}."
     return Unavailable(message, code="trace_store_unavailable")
-
-
-def _statements(dialect: str) -> dict[str, Executable]:
-    """In the order that they must run in."""
-    earlier = episodes.alias()
-    attempt = (
-        select(func.coalesce(func.max(earlier.c.attempt), 0) + 1)
-        .where(earlier.c.run_id == bindparam("run", type_=Text))
-        .scalar_subquery()
-    )
-    suffix = func.coalesce(func.nullif("#" + cast(attempt, Text), "#1"), "")
-    session_id = bindparam("run", type_=Text).concat(suffix)
-    # A stale revision gives NULL, which the column refuses. Unlike a row count, that works for
-    # many rows at once on every driver.
-    revision = case((episodes.c.revision == bindparam("seen"), episodes.c.revision + 1))
-    changes: Row = {name: bindparam(name) for name in EPISODE_CHANGES.names}
-    insert: Any = importlib.import_module(f"sqlalchemy.dialects.{dialect}").insert
-    return {
-        "new_episodes": episodes.insert().inline().values(attempt=attempt, session_id=session_id),
-        "episodes": episodes.update()
-        .where(episodes.c.id == bindparam("episode_id"))
-        .values(revision=revision, **changes),
-        "new_jobs": jobs.insert(),
-        "jobs": jobs.update().where(
-            jobs.c.id == bindparam("job"),
-            jobs.c.owner == bindparam("me"),
-            jobs.c.status == "running",
-        ),
-        "read_probe": text("SELECT 1"),
-        "write_probe": insert(jobs).values(_PROBE_JOB).on_conflict_do_nothing(),
-        "undo_probe": jobs.delete().where(jobs.c.id == _PROBE_JOB["id"]),
-        "frames": insert(frames).on_conflict_do_nothing(),
-        **{name: codec.table.insert().inline() for name, codec in PARTS.items()},
-    }

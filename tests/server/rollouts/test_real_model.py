@@ -1,5 +1,7 @@
 """A real model solves real problems through /rollout."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from tests.support.real_model import REAL_MODEL, serve_real_model
@@ -10,23 +12,28 @@ pytestmark = pytest.mark.real_model
 
 def play(server, url, config, **policy):
     policy = {"model": REAL_MODEL, "use_tools": False, **policy}
-    replies = [
-        ok(server.rollout("math", url, seed=seed, config=config, policy=policy))
-        for seed in range(50)
-    ]
-    return [reply["metrics"]["details"]["status"] for reply in replies]
+
+    def status(seed):
+        reply = ok(server.rollout("math", url, seed=seed, config=config, policy=policy))
+        return reply["metrics"]["details"]["status"]
+
+    server.http.timeout = 1800
+    with ThreadPoolExecutor(25) as pool:
+        return list(pool.map(status, range(50)))
 
 
 def test_a_real_model_is_graded_and_traced(tmp_path, shared_data):
     dataset = shared_data / "math500" / "test.jsonl"
     with serve_real_model(tmp_path) as url:
-        with Server(tmp_path) as server:
-            prompt = "Answer with the number alone."
+        with Server(tmp_path, TASKAPPS_INFERENCE_TIMEOUT_S=1800) as server:
+            prompt = "You are a calculator. Reply with only the number."
             easy = play(
                 server, url, {"level": 1, "bare_reply": True}, system_prompt=prompt, max_tokens=24
             )
-        with Server(tmp_path, TASKAPPS_MATH_DATASET=dataset) as server:
-            hard = play(server, url, {"split": "test"}, max_tokens=160)
+        with Server(
+            tmp_path, TASKAPPS_INFERENCE_TIMEOUT_S=1800, TASKAPPS_MATH_DATASET=dataset
+        ) as server:
+            hard = play(server, url, {"split": "test"}, max_tokens=256)
     for name, statuses in (("easiest", easy), ("MATH-500", hard)):
         print(name, {status: statuses.count(status) for status in set(statuses)})
     assert {"correct", "incorrect"} <= set(easy + hard)

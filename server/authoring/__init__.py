@@ -1,0 +1,1 @@
+"""For whoever writes an environment: a scaffold, the checks, and playing it by hand."""

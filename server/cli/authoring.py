@@ -1,0 +1,128 @@
+"""`new`, `check` and `play`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from server.cli.options import ApiKey, AsJson, EnvFiles, load_settings
+
+EnvConfig = Annotated[str, Option("--env-config", help="The app's options, as a JSON object.")]
+
+
+def register(cli: typer.Typer) -> None:
+    cli.command("new")(new)
+    cli.command("check")(check)
+    cli.command("play")(play)
+
+
+def new(
+    name: Annotated[str, Argument(help="The app's name.")],
+    package: Annotated[
+        bool, Option("--package", help="Write an installable package with a test.")
+    ] = False,
+) -> None:
+    """Write a working environment to start from."""
+    from server.authoring.scaffold import write_scaffold
+
+    target = write_scaffold(name, Path(), package)
+    path = shlex.quote(str(target))
+    install, app = (f"  pip install --editable ./{path}\n", path) if package else ("", path)
+    print(f"Wrote {target}. Next:\n{install}  taskapps play {app}\n  taskapps check {app}")
+    print(f"  taskapps serve {app} --reload")
+
+
+def check(
+    app: Annotated[str | None, Argument(help="An app or a plugin file.")] = None,
+    seeds: Annotated[int, Option(min=1, max=1000, help="How many tasks to play.")] = 3,
+    turns: Annotated[
+        int, Option("--turns", "--max-steps", min=1, max=1000, help="The most in an episode.")
+    ] = 20,
+    env_config: EnvConfig = "{}",
+    url: Annotated[str | None, Option(help="Try this running server instead.")] = None,
+    api_key: ApiKey = None,
+    min_instances: Annotated[
+        int, Option(min=1, max=256, help="With --url: tasks to describe.")
+    ] = 10,
+    rollouts: Annotated[int, Option(min=1, max=1000, help="With --url: seeds to roll out.")] = 2,
+    group_size: Annotated[int, Option(min=1, max=64, help="With --url: rollouts a seed.")] = 2,
+    parallel: Annotated[int, Option(min=1, max=1024, help="With --url: rollouts at a time.")] = 4,
+    as_json: AsJson = False,
+    env_file: EnvFiles = None,
+) -> None:
+    """Find an environment's faults and audit its reward. Exits with 1 if there are faults."""
+    import asyncio
+    from urllib.parse import quote
+
+    from server.authoring import display
+    from taskapps.jsontext import dumps
+
+    settings = load_settings(env_file)
+    if url:
+        from server.authoring.remote import Smoke, check_server
+        from server.keys import find_key
+
+        base = url.rstrip("/") + (f"/apps/{quote(app, safe='')}" if app else "")
+        smoke = Smoke(min_instances, rollouts, group_size, parallel, turns)
+        results = asyncio.run(check_server(base, api_key or find_key(settings.home), smoke))
+        print(dumps(results)) if as_json else display.show_server_checks(results)
+        raise typer.Exit(not all(result["passed"] for result in results))
+    if not app:
+        raise typer.BadParameter("Give an app, a plugin file or --url.")
+    from taskapps.checking import check_app
+    from taskapps.registry import Registry
+
+    config = _json_object(env_config)
+    reports = [
+        asyncio.run(check_app(each, seeds=seeds, turns=turns, config=config))
+        for each in Registry.discover([app])
+    ]
+    if as_json:
+        print(dumps([display.report_json(report) for report in reports]))
+    for report in () if as_json else reports:
+        display.show_report(report)
+    raise typer.Exit(any(report.faults for report in reports))
+
+
+def play(
+    app: Annotated[
+        str, Argument(help="An app, or a plugin file, of which the first app is played.")
+    ],
+    seed: Annotated[int, Option(min=0, max=2**63 - 1)] = 0,
+    env_config: EnvConfig = "{}",
+    tools: Annotated[bool, Option(help="Play as a model that is offered native tools.")] = True,
+    frame: Annotated[
+        Path | None, Option(help="Play with vision, and keep the latest picture in this PNG file.")
+    ] = None,
+    env_file: EnvFiles = None,
+) -> None:
+    """Be the policy, and see exactly what a model sees. Nothing is recorded."""
+    import asyncio
+
+    from server.authoring.terminal import play_by_hand
+    from taskapps.contracts import Presentation
+    from taskapps.registry import Registry
+
+    load_settings(env_file)
+    if frame and (frame.is_dir() or not frame.parent.is_dir()):
+        raise typer.BadParameter("--frame must be a file in a folder that exists.")
+    shown = Presentation(use_tools=tools, use_vision=frame is not None)
+    work = play_by_hand(
+        Registry.discover([app]).apps[0], seed, _json_object(env_config), shown, frame
+    )
+    # Not asyncio.run, whose handler would keep Ctrl-C from interrupting the prompt.
+    asyncio.new_event_loop().run_until_complete(work)
+
+
+def _json_object(text: str) -> dict[str, Any]:
+    from taskapps.jsontext import loads
+
+    try:
+        value = loads(text)
+    except ValueError:
+        value = None
+    if not isinstance(value, dict):
+        raise typer.BadParameter("--env-config must be a JSON object, such as '{\"level\": 1}'.")
+    return value

@@ -1,0 +1,160 @@
+"""The checks. Each plays the audit's episodes again in a way that must change nothing."""
+
+import asyncio
+import pickle
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from dataclasses import replace
+
+from taskapps.apps import TaskApp
+from taskapps.checking import audit
+from taskapps.checking.report import Report
+from taskapps.checking.runs import Run, play, play_again
+from taskapps.episode import Episode
+from taskapps.errors import BadRequest, TaskAppError, Unavailable
+from taskapps.jsontext import JsonObject
+from taskapps.workers import WorkerPool
+
+# Held this long at the same turn of two runs, so that a busy machine is not taken for a fault.
+MAX_STALL_S = 0.2
+
+
+async def check_app(
+    app: TaskApp, *, seeds: int = 3, turns: int = 20, config: JsonObject | None = None
+) -> Report:
+    """Play `seeds` tasks for at most `turns` turns with several simple policies."""
+    report, config = Report(app.name), config or {}
+    try:
+        loaded = await asyncio.to_thread(app.load)
+        runs = await _play_policies(app, config, seeds, turns)
+        audit.judge_rewards(runs, report)
+        again = [await play_again(app, config, run) for run in runs]
+        _check_stalls(runs, again, report)
+        looked = [await play_again(app, config, run, look=True) for run in runs if _is_varied(run)]
+        if not loaded.environment.deterministic:
+            report.skipped.append("Determinism and snapshots: deterministic is False.")
+        elif await _check_determinism(app, config, runs, again, report):
+            varied = [run for run in runs if _is_varied(run)]
+            if difference := _first_difference(varied, looked):
+                report.add("looking_changes_state", difference)
+            await _check_side_by_side(app, config, varied, report)
+            await _check_snapshots(app, config, varied, report)
+    except BadRequest:
+        raise
+    except Unavailable as error:
+        report.add("unavailable", error.message)
+    except TaskAppError as error:
+        report.add(error.details.get("kind", "raises"), error.message)
+    return report
+
+
+def _is_varied(run: Run) -> bool:
+    return run.policy in (audit.REFERENCE, audit.RANDOM)
+
+
+async def _play_policies(app: TaskApp, config: JsonObject, seeds: int, turns: int) -> list[Run]:
+    runs = []
+    for seed in range(seeds):
+        for name, policy in audit.policies(app.load(), seed):
+            runs.append(await play(app, config, Run(name, seed), policy, turns))
+            if name == audit.REFERENCE and (farming := audit.farming(runs[-1])):
+                farm = Run("a paid call of the reference repeated", seed)
+                runs.append(await play(app, config, farm, farming, turns))
+    return runs
+
+
+def _first_difference(runs: Sequence[Run], others: Sequence[Run]) -> str | None:
+    differences = (run.difference(other.turns) for run, other in zip(runs, others, strict=True))
+    return next(filter(None, differences), None)
+
+
+def _check_stalls(runs: Sequence[Run], again: Sequence[Run], report: Report) -> None:
+    for run, other in zip(runs, again, strict=True):
+        for turn, *stalls in zip(run.turns, run.stalls_s, other.stalls_s, strict=False):
+            if min(stalls) > MAX_STALL_S:
+                what = (
+                    turn.calls[0].name if turn.calls else "on_invalid" if turn.number else "reset"
+                )
+                report.add(
+                    "blocks_the_loop", f"{what} held the event loop for {min(stalls):.1f} s ({run})"
+                )
+
+
+async def _check_determinism(
+    app: TaskApp, config: JsonObject, runs: list[Run], again: list[Run], report: Report
+) -> bool:
+    """Two new processes tell the causes apart: leftover state is the same in both."""
+    here = _first_difference(runs, again)
+    varied = [run for run in runs if _is_varied(run)]
+    try:
+        first, second = [await _in_new_process(app, config, varied, seed) for seed in ("1", "2")]
+    except ImportError as error:
+        report.skipped.append(f"Other processes: {error}")
+        first = second = varied
+    apart = _first_difference(first, second)
+    if here:
+        is_shared = not apart and first is not varied
+        report.add("shared_state" if is_shared else "differs_between_runs", here)
+    elif difference := apart or _first_difference(varied, first):
+        report.add("differs_between_processes", difference)
+    return not here
+
+
+async def _in_new_process(
+    app: TaskApp, config: JsonObject, runs: list[Run], hash_seed: str
+) -> list[Run]:
+    loaded = app.load()
+    if "<locals>" in loaded.environment.__qualname__ or loaded.environment.__module__ == "__main__":
+        raise ImportError("the class is not at the top level of a module that can be imported.")
+    pool = WorkerPool(loaded.environment, variables={"PYTHONHASHSEED": hash_seed})
+    apart = replace(app)
+    apart.loaded = replace(loaded, workers=pool)
+    try:
+        return [await play_again(apart, config, run) for run in runs]
+    finally:
+        pool.close()
+
+
+async def _check_side_by_side(
+    app: TaskApp, config: JsonObject, runs: list[Run], report: Report
+) -> None:
+    async with AsyncExitStack() as stack:
+        starts = [await Episode.start(app, run.seed, config) for run in runs]
+        episodes = [await stack.enter_async_context(episode) for episode in starts]
+        for _ in range(max(len(run.turns) for run in runs)):
+            for run, episode in zip(runs, episodes, strict=True):
+                if not episode.ended and (calls := run.next_calls(episode)) is not None:
+                    await episode.play(calls)
+    for run, episode in zip(runs, episodes, strict=True):
+        if difference := run.difference(episode.turns):
+            report.add("shared_state", f"Beside other episodes, {difference}")
+
+
+async def _check_snapshots(
+    app: TaskApp, config: JsonObject, runs: list[Run], report: Report
+) -> None:
+    for run in runs:
+        try:
+            async with await Episode.start(app, run.seed, config) as parent:
+                for turn in run.turns[1 : (len(run.turns) + 1) // 2]:
+                    await parent.play(turn.calls)
+                if (snapshot := await parent.snapshot()) is None:
+                    report.skipped.append("Snapshots: there are none, so forks replay.")
+                    return
+                # The same one twice, and each played before the next is made, so that a snapshot
+                # which shares its state with an episode shows.
+                for each in (pickle.loads(pickle.dumps(snapshot)), snapshot, snapshot):
+                    async with await parent.branch(each) as twin:
+                        await _play_on(twin, run, report)
+                await _play_on(parent, run, report)
+        except (TaskAppError, pickle.PickleError, TypeError, AttributeError) as error:
+            report.add("snapshot", f"{run}: {error}")
+
+
+async def _play_on(episode: Episode, run: Run, report: Report) -> None:
+    while not episode.ended and (calls := run.next_calls(episode)) is not None:
+        await episode.play(calls)
+    if difference := run.difference(episode.turns):
+        report.add("snapshot", f"After a snapshot, {difference}")
+    elif (score := episode.outcome().score) != run.score:
+        report.add("snapshot", f"After a snapshot, {run} scores {score}, not {run.score}")

@@ -1,0 +1,112 @@
+"""Playing an episode for the checks: by a policy, or again from its actions."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import zip_longest
+from typing import TypeVar
+
+from taskapps.apps import TaskApp
+from taskapps.episode import Episode, Turn
+from taskapps.errors import EnvironmentFault
+from taskapps.jsontext import JsonObject, dump_bytes
+from taskapps.values import ToolCall
+
+HEARTBEAT_S = 0.01
+
+Policy = Callable[[Episode], Sequence[ToolCall] | None]
+"""The calls of the next turn, or None to stop."""
+Result = TypeVar("Result")
+
+
+@dataclass(slots=True)
+class Run:
+    policy: str
+    seed: int
+    turns: list[Turn] = field(default_factory=list)
+    stalls_s: list[float] = field(default_factory=list)
+    """How long each turn held the event loop."""
+    score: float | None = None
+
+    @property
+    def reward(self) -> float:
+        return sum(turn.reward for turn in self.turns)
+
+    def __str__(self) -> str:
+        return f"seed {self.seed}, {self.policy}"
+
+    def next_calls(self, episode: Episode) -> Sequence[ToolCall] | None:
+        """This run as a policy."""
+        number = episode.last.number + 1
+        return self.turns[number].calls if number < len(self.turns) else None
+
+    def difference(self, turns: Sequence[Turn]) -> str | None:
+        for ours, theirs in zip(self.turns, turns, strict=False):
+            if _result(ours) != _result(theirs):
+                where = f"step {ours.number}" if ours.number else "the reset"
+                return f"{self}, {where}: {_contrast(ours, theirs)}"
+        return None
+
+
+def _result(turn: Turn) -> tuple[object, ...]:
+    return turn.digest, turn.reward, turn.terminated, turn.truncated
+
+
+def _contrast(one: Turn, other: Turn) -> str:
+    pairs = ((one.text, other.text), (str(one.observation), str(other.observation)))
+    for first, second in pairs:
+        if first != second:
+            differs = (index for index, (a, b) in enumerate(zip_longest(first, second)) if a != b)
+            start = max(0, next(differs) - 20)
+            return f"{first[start : start + 60]!r} against {second[start : start + 60]!r}"
+    return f"reward and end {_result(one)[1:]} against {_result(other)[1:]}"
+
+
+async def play(
+    app: TaskApp, config: JsonObject, run: Run, policy: Policy, turns: int, look: bool = False
+) -> Run:
+    """Fill `run`. With `look`, the state is also drawn and inspected at every turn."""
+    async with await _timed(Episode.start(app, run.seed, config), run) as episode:
+        run.turns = episode.turns
+        while True:
+            if look:
+                await episode.render()
+                _require_json("inspect()", await episode.inspect())
+            calls = None if episode.ended or episode.last.number >= turns else policy(episode)
+            if calls is None:
+                break
+            await _timed(episode.play(calls), run)
+        outcome = episode.outcome()
+        _require_json("outcome().details", outcome.details)
+        run.score = outcome.score
+    return run
+
+
+async def play_again(app: TaskApp, config: JsonObject, run: Run, look: bool = False) -> Run:
+    return await play(app, config, Run(run.policy, run.seed), run.next_calls, len(run.turns), look)
+
+
+async def _timed(work: Awaitable[Result], run: Run) -> Result:
+    last_beat, longest = time.perf_counter(), 0.0
+
+    async def beat() -> None:
+        nonlocal last_beat, longest
+        while True:
+            await asyncio.sleep(HEARTBEAT_S)
+            now = time.perf_counter()
+            last_beat, longest = now, max(longest, now - last_beat)
+
+    heart = asyncio.create_task(beat())
+    try:
+        return await work
+    finally:
+        heart.cancel()
+        run.stalls_s.append(max(longest, time.perf_counter() - last_beat))
+
+
+def _require_json(name: str, value: object) -> None:
+    try:
+        dump_bytes(value)
+    except (TypeError, ValueError) as error:
+        raise EnvironmentFault(f"{name} must be JSON: {error}", kind="not_serialisable") from None
