@@ -17,6 +17,9 @@ class Diverged(Conflict):
 
 async def rebuild(app: TaskApp, record: EpisodeRecord, turns: Sequence[TurnRecord]) -> Episode:
     """A live episode that has played `turns`, a prefix of those recorded."""
+    if record.metadata.get("own_loop"):
+        message = f"{record.app} played this episode in a loop of its own, so it cannot be rebuilt."
+        raise Conflict(message, code="not_deterministic")
     episode = await Episode.start(app, record.seed, record.config)
     try:
         if not episode.environment.deterministic:
