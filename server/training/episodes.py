@@ -72,6 +72,8 @@ def _shared_fields(file: TrainingFile, job: Job) -> JsonObject:
             TypeAdapter(kind).validate_python(given or {})
         except ValidationError as error:
             raise ValueError(describe_problems(error, name)) from None
+    checked = PolicyConfig.model_validate(policy)
+    policy = checked.model_dump(exclude_unset=True)  # "14" as 14, and "false" as false
     for name in [name for name in _WHERE_THE_MODEL_IS if policy.pop(name, None)]:
         job.warnings.append(f"policy_config.{name} has no effect: the model in training plays.")
     if policy.get("use_vision") or policy.get("image_only_mode"):
@@ -87,7 +89,7 @@ def _shared_fields(file: TrainingFile, job: Job) -> JsonObject:
         "split": options.pop("split", "train"),
         "env_config": options,
         "policy_config": {"use_vision": False} | policy,
-        "max_turns": min((int(each) for each in limits if each), default=None),
+        "max_turns": min(filter(None, limits), default=None),
         "ops": [] if rollout.max_turns else rollout.ops,
         "concurrency": rollout.max_concurrent_rollouts,
         "judging": judging,
@@ -113,16 +115,16 @@ def _training_seeds(job: Job, held_out: list[int]) -> list[int]:
 
 
 def _training_temperature(policy: JsonObject, job: Job) -> float:
-    temperature = policy["temperature"] = float(policy.get("temperature", 1.0))
+    temperature = policy["temperature"] = policy.get("temperature", 1.0)
     if temperature == 0:
         raise ValueError(
             "rollout.policy_config.temperature is 0, so a group's episodes would all be the same. "
             "Raise it; evaluation.temperature may be 0"
         )
-    if float(policy.get("top_p", 1)) != 1:
+    if policy.get("top_p", 1) != 1:
         job.warnings.append("policy_config.top_p has no effect: RL samples from every token.")
     policy["top_p"] = 1.0
-    return temperature
+    return float(temperature)
 
 
 def _add_step_rewards(training: RlTraining, fields: JsonObject, job: Job) -> None:

@@ -26,6 +26,7 @@ class ModelSampler:
         ends = model.generation_config.eos_token_id
         self._ends = {*(ends if isinstance(ends, list) else [ends]), tokenizer.eos_token_id}
         self._model = model
+        self._cache_name = "cache"
         self._busy, self._is_open = threading.Lock(), False
 
     @contextmanager
@@ -89,11 +90,12 @@ class ModelSampler:
             input_ids=ids,
             attention_mask=mask,
             position_ids=(mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :],
-            past_key_values=cache,
             use_cache=True,
             logits_to_keep=1,
+            **({} if cache is None else {self._cache_name: cache}),
         )
-        return output.logits[:, -1].float(), output.past_key_values
+        self._cache_name = "cache" if "cache" in output else "past_key_values"  # its older name
+        return output.logits[:, -1].float(), output[self._cache_name]
 
 
 def _draw(logits: Any, prompts: list[Prompt]) -> tuple[Any, Any]:

@@ -84,7 +84,7 @@ def test_rl_keys_reach_trl_and_the_app(folder):
         folder,
         f"""{RL}[algorithm]\nvariety = "GSPO"\n[lora]\nalpha = 8\n[vllm]\nurl = "http://gpu:8000/v1"
         [training]\nstep_rewards_enabled = true\nstep_rewards_indicator_lambda = 0.5
-        [rollout]\nmax_turns = 9\npolicy_config = {{temperature = 0.6, max_llm_calls = 4}}
+        [rollout]\nmax_turns = 9\npolicy_config = {{temperature = 0.6, max_llm_calls = "4"}}
         [evaluation]\nseeds = "5-9"\ninstances = 2\ntemperature = 0\n[trl]\nbeta = 0.1""",
     )
     wanted = {"importance_sampling_level": "sequence", "beta": 0.1, "temperature": 0.6}
