@@ -59,7 +59,7 @@ class GymnasiumTask(Environment):
 
             named = Field(json_schema_extra={"enum": list(cls.actions)})
             act.__annotations__ = {"action": Annotated[str, named]}
-            cls.act = act  # type: ignore[method-assign,assignment]
+            cls.act = act  # type: ignore[method-assign]
 
     @classmethod
     def _make(cls) -> Any:
