@@ -60,7 +60,7 @@ FORMS = {
     "windows.jsonl": "\ufeff" + jsonl().replace("\n", "\r\n"),
     "gaps.jsonl": "\n" + jsonl().replace("\n", "\n  \n\n"),
     "wide.jsonl": jsonl().encode("utf-16"),
-    "packed.jsonl.gz": gzip.compress(jsonl().encode()),
+    "packed.jsonl.gz": gzip.compress(jsonl().encode(), mtime=0),
     "lines.json": jsonl(),
     "array.json": json.dumps(ROWS, indent=2),
     "wrapped.json": json.dumps({"version": 1, "data": ROWS}),
@@ -112,7 +112,7 @@ def test_long_integers_stay_exact(tmp_path):
         ("a.jsonl", '{"A": 1, "a": 2}', "line 1: two fields differ only in letter case"),
         ("a.jsonl", " \n", "a.jsonl holds no rows"),
         ("a.jsonl", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
-        ("a.jsonl.gz", gzip.compress(jsonl().encode())[:-9], "Cannot read a.jsonl.gz"),
+        ("a.jsonl.gz", gzip.compress(jsonl().encode(), mtime=0)[:-9], "Cannot read a.jsonl.gz"),
         ("a.json", '[\n{"a": 1},\n{"a" 2}\n]', "a.json, line 3: not valid JSON"),
         ("a.json", "[" * 5000, "a.json, line 1: not valid JSON"),
         ("a.csv", "problem,answer\nq,1,000\n", "a.csv, line 2: 3 values under 2 column names"),
@@ -135,7 +135,7 @@ def test_bad_parquet(tmp_path):
 def test_the_size_limit_holds_after_unpacking(tmp_path, monkeypatch):
     monkeypatch.setattr(files, "MAX_FILE_BYTES", 1 << 20)
     with pytest.raises(BadData, match="larger than 1 MiB"):
-        read_rows(write(tmp_path, {"a.jsonl.gz": gzip.compress(b" " * (2 << 20))}))
+        read_rows(write(tmp_path, {"a.jsonl.gz": gzip.compress(b" " * (2 << 20), mtime=0)}))
 
 
 def test_a_single_file_serves_every_split(tmp_path):
