@@ -302,5 +302,5 @@ def test_a_missing_extra_gives_the_install_command(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     for source in (write(tmp_path, {"a.parquet": b"PAR1"}), "acme/sums"):
-        with pytest.raises(Unavailable, match=r"pip install 'taskapps\[data\]'"):
+        with pytest.raises(Unavailable, match=r"pip install '\.\[data\]'"):
             read_rows(source)
