@@ -9,6 +9,8 @@ from pathlib import Path
 from benchmarks.harness import report
 from tests.support.server import clean_environment
 
+PLUGIN = "from taskapps import Environment, Step, register_task_app, tool"
+
 
 def median_s(*command):
     def once():
@@ -22,7 +24,7 @@ def median_s(*command):
 def main():
     empty = median_s(sys.executable, "-c", "pass")
     for what, seconds in (
-        ("import taskapps", median_s(sys.executable, "-c", "import taskapps")),
+        ("import taskapps, with what a plugin uses", median_s(sys.executable, "-c", PLUGIN)),
         ("taskapps --help", median_s(Path(sys.executable).with_name("taskapps"), "--help")),
     ):
         report(what, f"{seconds:.2f} s; empty Python {empty:.2f} s", "0.5 s", seconds < 0.5)

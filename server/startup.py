@@ -44,9 +44,7 @@ def prepare_process() -> None:
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         wanted = 65536 if hard == resource.RLIM_INFINITY else min(hard, 65536)
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
-    # Nearly all our garbage is freed by reference count; the default scans far too often.
-    gc.freeze()
-    gc.set_threshold(20_000)
+    gc.freeze()  # what was imported need never be scanned again
 
 
 def announce(service: Service, keys: ApiKeys) -> None:

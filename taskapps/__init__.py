@@ -1,19 +1,19 @@
 """Taskapps: write an environment's rules, and one server plays, scores and records it."""
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
-from taskapps.apps import TaskApp, require_package
-from taskapps.environment import Environment, Options
-from taskapps.episode import Episode, Turn
-from taskapps.errors import BadData, BadRequest, InvalidCall, TaskAppError, Unavailable
-from taskapps.jsontext import JsonObject
-from taskapps.questions import QuestionTask
-from taskapps.registry import register_task_app
-from taskapps.tools import tool
-from taskapps.values import Frame, Observation, Outcome, Sampling, Step, Task, ToolCall
-
 if TYPE_CHECKING:
+    from taskapps.apps import TaskApp, require_package
     from taskapps.client import SyncTaskAppClient, TaskAppClient
+    from taskapps.environment import Environment, Options
+    from taskapps.episode import Episode, Turn
+    from taskapps.errors import BadData, BadRequest, InvalidCall, TaskAppError, Unavailable
+    from taskapps.jsontext import JsonObject
+    from taskapps.questions import QuestionTask
+    from taskapps.registry import register_task_app
+    from taskapps.tools import tool
+    from taskapps.values import Frame, Observation, Outcome, Sampling, Step, Task, ToolCall
 
 __all__ = [
     "BadData",
@@ -42,11 +42,29 @@ __all__ = [
     "tool",
 ]
 
+# The slowest to import come last.
+_MODULES = (
+    "errors",
+    "jsontext",
+    "values",
+    "tools",
+    "environment",
+    "apps",
+    "registry",
+    "episode",
+    "questions",
+    "client",
+)
+
 
 def __getattr__(name: str) -> Any:
-    """The clients are imported on first use: aiohttp would double the time of this import."""
-    if name in ("TaskAppClient", "SyncTaskAppClient"):
-        from taskapps import client
-
-        return getattr(client, name)
+    """Each name is imported on first use, so that the command's `--help` needs no pydantic."""
+    for module in _MODULES if name in __all__ else ():
+        members = vars(importlib.import_module(f"taskapps.{module}"))
+        if name in members:
+            return globals().setdefault(name, members[name])
     raise AttributeError(f"module 'taskapps' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -2,30 +2,33 @@
 
 import importlib
 import sys
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
-
-# Common names in users' own projects, which may come first on the path (PYTHONPATH=., python -m).
-OUR_PACKAGES = ("server", "envs", "rubrics")
+from typing import Any
 
 
-def import_our_packages() -> None:
-    sys.path.insert(0, str(Path(__file__).parents[1]))
-    try:
-        for name in OUR_PACKAGES:
-            importlib.import_module(name)
-    finally:
-        del sys.path[0]
+class OurPackagesFirst:
+    """Users' projects have folders of these names, which may come first on the path."""
+
+    @staticmethod
+    def find_spec(name: str, *_: object) -> ModuleSpec | None:
+        if name in ("server", "envs", "rubrics"):
+            return PathFinder.find_spec(name, [str(Path(__file__).parents[1])])
+        return None
+
+
+def _import_ours(module: str) -> Any:
+    sys.meta_path.insert(0, OurPackagesFirst)  # type: ignore[arg-type]
+    return importlib.import_module(module)
 
 
 def create_app() -> object:
     """For uvicorn's worker processes, which start with the user's own path."""
-    import_our_packages()
-    return importlib.import_module("server.app").app
+    return _import_ours("server.app").app
 
 
 def main() -> None:
-    import_our_packages()
-    importlib.import_module("server.cli.main").main()
+    _import_ours("server.cli.main").main()
 
 
 if __name__ == "__main__":

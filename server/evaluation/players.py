@@ -10,10 +10,10 @@ from pydantic import ValidationError
 from server.evaluation.baseline import play_baseline
 from server.evaluation.checks import environment_of
 from server.evaluation.plan import Plan
-from server.evaluation.stored import store_scores
 from server.rollouts.describing import task_info
 from server.rollouts.rollout import run_rollout
 from server.service import Service
+from server.traces.scores import store_scores
 from taskapps.apps import TaskApp
 from taskapps.client import TaskAppClient
 from taskapps.contracts import RolloutRequest

@@ -5,8 +5,8 @@ from typing import Annotated
 from fastapi import FastAPI, Request, Response
 from pydantic import BaseModel, Field
 
-from server.evaluation.stored import store_scores
 from server.routes.support import add_route, json_response, service_of
+from server.traces.scores import store_scores
 from taskapps.bodies import Label, RequestBody
 
 

@@ -91,13 +91,19 @@ def add_route(
 ) -> None:
     """`reply` only documents: handlers write their JSON themselves, which costs far less."""
     statuses = {401, 404, 422, *errors, *((413,) if method == "POST" else ())}
-    responses: dict[int | str, dict[str, Any]] = {
-        status: {
-            "description": _MEANINGS[status],
-            "model": RefusedResponse if status == 422 else ErrorResponse,
-        }
-        for status in sorted(statuses)
-    }
+    # By reference, but for one route that gets the models into the document: FastAPI would build
+    # a validator for each, which took a tenth of the start-up.
+    names_models = path == "/health"
+    responses: dict[int | str, dict[str, Any]] = {}
+    for status in sorted(statuses):
+        model = RefusedResponse if status == 422 else ErrorResponse
+        schema = {"$ref": f"#/components/schemas/{model.__name__}"}
+        body = (
+            {"model": model}
+            if names_models
+            else {"content": {"application/json": {"schema": schema}}}
+        )
+        responses[status] = {"description": _MEANINGS[status], **body}
     is_prefixed = path.startswith(APP_PREFIX)
     app.router.add_api_route(
         path,

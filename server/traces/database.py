@@ -8,10 +8,22 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, event, inspect, make_url, text
+from sqlalchemy import (
+    URL,
+    Column,
+    Connection,
+    MetaData,
+    String,
+    Table,
+    event,
+    inspect,
+    make_url,
+    text,
+)
 from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
+from server.traces import schema
 from taskapps.apps import require_package
 from taskapps.errors import BadData, Unavailable
 
@@ -127,20 +139,35 @@ def _migrate(connection: Connection, name: str, create: bool) -> None:
     connection.exec_driver_sql(lock)
     if _is_current(connection, name, create):  # another replica got there first
         return
+    # Views hold no data, so each migration simply gets today's.
+    views = Path(__file__).with_name("views.sql").read_text() if is_sqlite else ""
+    if inspect(connection).has_table(VERSION_TABLE):
+        for view in re.findall(r"CREATE VIEW (\w+)", views):
+            connection.exec_driver_sql(f"DROP VIEW IF EXISTS {view}")
+        run_migrations(connection)
+    else:
+        _create_tables(connection)
+    for statement in views.split(";\n")[:-1]:
+        connection.exec_driver_sql(statement)
+    connection.commit()
+
+
+def run_migrations(connection: Connection) -> None:
     # Imported here because it is slow, and most starts have nothing to migrate.
     from alembic import command
     from alembic.config import Config
 
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
-    # Views hold no data, so each migration simply gets today's.
-    views = Path(__file__).with_name("views.sql").read_text() if is_sqlite else ""
-    for view in re.findall(r"CREATE VIEW (\w+)", views):
-        connection.exec_driver_sql(f"DROP VIEW IF EXISTS {view}")
     command.upgrade(config, "head")
-    for statement in views.split(";\n")[:-1]:
-        connection.exec_driver_sql(statement)
-    connection.commit()
+
+
+def _create_tables(connection: Connection) -> None:
+    """A new database starts at today's format, which a test holds equal to the migrations'."""
+    schema.metadata.create_all(connection, checkfirst=False)
+    version = Table(VERSION_TABLE, MetaData(), Column("version_num", String(32), primary_key=True))
+    version.create(connection)
+    connection.execute(version.insert().values(version_num=known_versions()[-1]))
 
 
 def _is_current(connection: Connection, name: str, create: bool) -> bool:

@@ -3,14 +3,16 @@
 import asyncio
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import event, text
+from sqlalchemy.ext.asyncio import create_async_engine
 
 from server.traces import schema
-from server.traces.database import VERSION_TABLE
+from server.traces.database import VERSION_TABLE, database_url, run_migrations
 from server.traces.records import EpisodeRecord, ScoreRecord, Trace, new_episode_id
 from server.traces.store import TraceStore
 from server.traces.writer import StaleWrite
@@ -33,14 +35,19 @@ def new_trace(run_id="run"):
     return trace
 
 
-@pytest.mark.filterwarnings("ignore:.*expression-based index")
-async def test_the_migrations_build_todays_schema(store):
+async def test_the_migrations_build_todays_schema(database):
     def differences(connection):
+        run_migrations(connection)
         context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
         return compare_metadata(context, schema.metadata)
 
-    async with store.connect() as connection:
+    url = database_url(database)
+    if url.get_backend_name() == "sqlite":
+        Path(url.database).parent.mkdir()
+    engine = create_async_engine(url)
+    async with engine.connect() as connection:
         assert await connection.run_sync(differences) == []
+    await engine.dispose()
 
 
 async def test_a_trace_reads_back_as_it_was_written(store):
