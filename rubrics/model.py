@@ -23,6 +23,7 @@ class BadRubric(BadData, ValueError):
 
 class _Part(BaseModel):
     model_config = ConfigDict(
+        defer_build=True,
         frozen=True,
         allow_inf_nan=False,
         str_strip_whitespace=True,

@@ -20,4 +20,4 @@ class RequestBody(BaseModel):
 
 
 class ReplyBody(BaseModel):
-    model_config = ConfigDict(extra="allow", use_attribute_docstrings=True)
+    model_config = ConfigDict(defer_build=True, extra="allow", use_attribute_docstrings=True)

@@ -1,6 +1,7 @@
 """The one long-lived client for model servers: guarded connections, retries and deadlines."""
 
 import asyncio
+import importlib
 import math
 import random
 import socket
@@ -9,9 +10,8 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from email.utils import parsedate_to_datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import aiohttp
 from yarl import URL
 
 from server.inference.completions import (
@@ -29,12 +29,14 @@ from server.inference.vendors import Endpoint
 from server.settings import Settings
 from taskapps.jsontext import JsonObject, dump_bytes, loads
 
+if TYPE_CHECKING:
+    import aiohttp
+
 CONNECT_TIMEOUT_S = 10
 FIRST_BACKOFF_S = 0.25
 MAX_BACKOFF_S = 6
 MAX_REDIRECTS = 20  # Modal answers 303 every 150 s while a call runs
 MAX_REPLY_BYTES = 64 * 2**20
-TRANSPORT_ERRORS = (aiohttp.ClientError, OSError)
 
 
 @dataclass(slots=True)
@@ -50,26 +52,21 @@ class InferenceClient:
     def __init__(self, settings: Settings) -> None:
         self.timeout_s = settings.inference_timeout_s
         self._retry_s = settings.inference_retry_s
-        self._http = aiohttp.ClientSession(
-            # Admission bounds the calls. Idle connections go before uvicorn's 5 s would cut them.
-            connector=aiohttp.TCPConnector(
-                limit=0, keepalive_timeout=4, socket_factory=_guarded_socket
-            ),
-            timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_TIMEOUT_S),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            headers={"content-type": "application/json", "user-agent": "taskapps"},
-        )
+        self._opening = asyncio.create_task(_open_session())
 
     async def close(self) -> None:
-        await self._http.close()
+        await (await self._opening).close()
 
     @asynccontextmanager
-    async def post(self, endpoint: Endpoint, body: bytes) -> AsyncIterator[aiohttp.ClientResponse]:
+    async def post(
+        self, endpoint: Endpoint, body: bytes
+    ) -> AsyncIterator["aiohttp.ClientResponse"]:
         """One attempt, with the body left to read. Redirects are followed within the origin."""
         url = URL(str(endpoint.url), encoded=True)
         data: bytes | None = body
+        http = await asyncio.shield(self._opening)
         for _ in range(MAX_REDIRECTS):
-            async with self._http.request(
+            async with http.request(
                 "POST" if data else "GET",
                 url,
                 data=data,
@@ -119,7 +116,7 @@ class InferenceClient:
         """Post once to another route of the server that has this chat endpoint."""
         root = endpoint.url.path.removesuffix("/chat/completions").removesuffix("/v1")
         sibling = replace(endpoint, url=replace(endpoint.url, path=root + route))
-        with suppress(ValueError, *TRANSPORT_ERRORS):
+        with suppress(ValueError, *transport_errors()):
             async with (
                 asyncio.timeout(self.timeout_s),
                 self.post(sibling, dump_bytes(request)) as response,
@@ -136,7 +133,7 @@ class InferenceClient:
         try:
             async with asyncio.timeout(limit_s) as timer, self.post(endpoint, body) as response:
                 content = await read_limited(endpoint, response)
-        except TRANSPORT_ERRORS as error:
+        except transport_errors() as error:
             if not timer.expired():
                 return _Setback(describe_transport_error(error))
             is_callers_limit = time_left_s < self.timeout_s
@@ -153,8 +150,30 @@ class InferenceClient:
         return _read_refusal(endpoint, response, content)
 
 
+async def _open_session() -> "aiohttp.ClientSession":
+    # Imported while the server already answers: it loads every certificate, a tenth of the start.
+    await asyncio.to_thread(importlib.import_module, "aiohttp")
+    import aiohttp
+
+    return aiohttp.ClientSession(
+        # Admission bounds the calls. Idle connections go before uvicorn's 5 s would cut them.
+        connector=aiohttp.TCPConnector(
+            limit=0, keepalive_timeout=4, socket_factory=_guarded_socket
+        ),
+        timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_TIMEOUT_S),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        headers={"content-type": "application/json", "user-agent": "taskapps"},
+    )
+
+
+def transport_errors() -> tuple[type[Exception], ...]:
+    import aiohttp
+
+    return aiohttp.ClientError, OSError
+
+
 def _read_refusal(
-    endpoint: Endpoint, response: aiohttp.ClientResponse, content: bytes
+    endpoint: Endpoint, response: "aiohttp.ClientResponse", content: bytes
 ) -> Completion | _Setback:
     status = response.status
     if completion := refused_tool_call(status, content):
@@ -169,7 +188,7 @@ def _read_refusal(
     return _Setback(reason, status, retry_after_s(response.headers))
 
 
-async def read_limited(endpoint: Endpoint, response: aiohttp.ClientResponse) -> bytes:
+async def read_limited(endpoint: Endpoint, response: "aiohttp.ClientResponse") -> bytes:
     chunks, size = [], 0
     while chunk := await response.content.readany():
         chunks.append(chunk)
@@ -192,6 +211,8 @@ def retry_after_s(headers: Mapping[str, str]) -> float:
 
 def describe_transport_error(error: BaseException) -> str:
     """Not the error's own text, which may hold the URL's query."""
+    import aiohttp
+
     if isinstance(error, aiohttp.ClientConnectorError):
         return f"it cannot be reached: {error.os_error}"
     return f"the connection failed ({type(error).__name__})"

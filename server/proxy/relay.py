@@ -5,18 +5,17 @@ import os
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-
-import aiohttp
+from typing import TYPE_CHECKING
 
 from server.inference.client import (
     MAX_REPLY_BYTES,
-    TRANSPORT_ERRORS,
     InferenceClient,
     describe_timeout,
     describe_transport_error,
     excerpt_of,
     failure,
     read_limited,
+    transport_errors,
 )
 from server.inference.completions import (
     ModelTimeout,
@@ -32,6 +31,9 @@ from taskapps.execution import guarded
 from taskapps.jsontext import JsonObject, dump_bytes, dumps, loads
 from taskapps.parsing import text_of
 from taskapps.values import ToolCall
+
+if TYPE_CHECKING:
+    import aiohttp
 
 # How long a stream's last bytes are awaited after [DONE], which keeps the connection for reuse.
 LINGER_S = 0.02
@@ -72,7 +74,7 @@ class Relay:
                 if self._exchange.request.get("stream") and may_stream:
                     return Reply(200, await self._stream(response, timer, emit), self.headers)
                 content = await read_limited(endpoint, response)
-        except TRANSPORT_ERRORS as error:
+        except transport_errors() as error:
             if timer.expired():
                 setting = "TASKAPPS_INFERENCE_TIMEOUT_S"
                 raise ModelTimeout(describe_timeout(endpoint, client.timeout_s, setting)) from None
@@ -105,7 +107,7 @@ class Relay:
         return content if amended == choices else dump_bytes(completion.body | {"choices": amended})
 
     async def _stream(
-        self, response: aiohttp.ClientResponse, timer: asyncio.Timeout, emit: Emit
+        self, response: "aiohttp.ClientResponse", timer: asyncio.Timeout, emit: Emit
     ) -> bytes:
         """Gives the closing event, if the vendor sent one."""
         exchange, assembly, closing = self._exchange, Assembly(), b""
@@ -113,7 +115,7 @@ class Relay:
         try:
             try:
                 closing = await self._pass_events(response, timer, emit, assembly)
-            except TRANSPORT_ERRORS:
+            except transport_errors():
                 if not assembly.is_finished(choices):
                     raise
             except asyncio.CancelledError:
@@ -131,14 +133,14 @@ class Relay:
             if exchange.completion is None:
                 exchange.partial = assembly.choice(0)["message"]
         if closing and not response.content.is_eof():
-            with suppress(*TRANSPORT_ERRORS):
+            with suppress(*transport_errors()):
                 async with asyncio.timeout(LINGER_S):
                     await response.content.wait_eof()
         return closing
 
     async def _pass_events(
         self,
-        response: aiohttp.ClientResponse,
+        response: "aiohttp.ClientResponse",
         timer: asyncio.Timeout,
         emit: Emit,
         assembly: Assembly,

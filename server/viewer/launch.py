@@ -45,6 +45,8 @@ async def _serve(settings: Settings, host: str, port: int) -> None:
         install_error_handlers(app)
         app.add_middleware(Gate)
         with _listen(host, port) as listener:
+            # Connections inherit it. Without it each reply waits 40 ms for a delayed ACK.
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             # After the #, which a browser sends to no server.
             link = f"{_origin(host, listener)}/ui/#pass={passes.issue(app.state.pass_secret)}"
             print(f"Viewing {store.name}. Ctrl-C stops.\n\n    {link}\n", flush=True)
