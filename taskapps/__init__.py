@@ -10,9 +10,11 @@ if TYPE_CHECKING:
     from taskapps.episode import Episode, Turn
     from taskapps.errors import BadData, BadRequest, InvalidCall, TaskAppError, Unavailable
     from taskapps.jsontext import JsonObject
+    from taskapps.parsing import without_thinking
     from taskapps.questions import QuestionTask
     from taskapps.registry import register_task_app
     from taskapps.tools import tool
+    from taskapps.transcript import Transcript, TranscriptTurn
     from taskapps.values import Frame, Observation, Outcome, Sampling, Step, Task, ToolCall
 
 __all__ = [
@@ -35,11 +37,14 @@ __all__ = [
     "TaskAppClient",
     "TaskAppError",
     "ToolCall",
+    "Transcript",
+    "TranscriptTurn",
     "Turn",
     "Unavailable",
     "register_task_app",
     "require_package",
     "tool",
+    "without_thinking",
 ]
 
 # The slowest to import come last.
@@ -47,6 +52,8 @@ _MODULES = (
     "errors",
     "jsontext",
     "values",
+    "parsing",
+    "transcript",
     "tools",
     "environment",
     "apps",
