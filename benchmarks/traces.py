@@ -56,7 +56,7 @@ def grow(database, start, end):
         app = "math" if index % 100 else "crafter"
         original = dice.choice([trace for trace in originals if trace.episode.app == app])
         run = f"run-{dice.randrange(1, 20) if dice.random() < 0.5 else 0}"
-        labels = {"experiment": run, "seed": index // 8, "cid": f"cid-{index}"}
+        labels = {"training_session_id": run, "seed": index // 8, "cid": f"cid-{index}"}
         return copy_of(original, reward=dice.random(), created_at=time.time(), **labels)
 
     asyncio.run(add_copies(database, end - start, choose))

@@ -112,7 +112,7 @@ class OwnLoop:
             cid=target.cid,
             model=request.policy.config.model,
             seed=request.env.seed,
-            experiment=request.training_session_id,
+            training_session_id=request.training_session_id,
             config=request.env.config,
         )
         record.metadata |= {

@@ -25,7 +25,7 @@ async def play_baseline(service: Service, app: TaskApp, request: RolloutRequest)
         run_id=request.run_id,
         seed=request.env.seed,
         model=config.model,
-        experiment=request.training_session_id,
+        training_session_id=request.training_session_id,
     )
     record.metadata |= {"mode": "eval", "policy_name": config.model, "baseline": True}
     async with service.host.admission[app.name]:

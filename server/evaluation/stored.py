@@ -14,7 +14,7 @@ from taskapps.errors import BadData
 async def stored_run(store: TraceStore, name: str) -> Run | None:
     """The completed episodes of any `training_session_id`, for a run that has no journal here."""
     episode, score = schema.episodes.c, schema.scores.c
-    in_run = (episode.experiment == name, episode.status == "completed")
+    in_run = (episode.training_session_id == name, episode.status == "completed")
     query = select(score.episode_id, score.name, score.value).join(schema.episodes)
     scores: dict[str, dict[str, float]] = defaultdict(dict)
     async with store.connect() as connection:

@@ -23,7 +23,7 @@ Check = Callable[[Trace], bool]
 
 _CHOICES = {
     "apps": column.app,
-    "runs": column.experiment,
+    "runs": column.training_session_id,
     "models": column.model,
     "splits": column.task_split,
     "task_ids": column.task_id,

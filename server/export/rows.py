@@ -151,7 +151,7 @@ def _episode_metadata(trace: Trace) -> JsonObject:
     return {
         "session_id": episode.session_id,
         "episode_id": episode.id,
-        "run": episode.experiment,
+        "run": episode.training_session_id,
         "env_name": episode.app,
         "policy_name": episode.metadata.get("policy_name"),
         "seed": episode.seed,

@@ -41,7 +41,7 @@ def _trace_up_to(parent: Trace, step: int, request: ForkRequest) -> Trace:
         id=episode_id,
         run_id=request.run_id or episode_id,
         cid=request.cid,
-        experiment=request.training_session_id or old.experiment,
+        training_session_id=request.training_session_id or old.training_session_id,
         kind="stepped",
         app=old.app,
         app_version=old.app_version,

@@ -93,7 +93,7 @@ class _Rollout:
         request = self._request
         record.cid = self._target.cid
         record.model = request.policy.config.model or record.model
-        record.experiment = request.training_session_id or record.experiment
+        record.training_session_id = request.training_session_id or record.training_session_id
         record.metadata |= {
             "mode": self._target.mode,
             "policy_name": request.policy.policy_name,

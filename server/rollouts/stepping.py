@@ -31,7 +31,7 @@ async def initialize(service: Service, app: TaskApp, request: InitializeRequest)
         seed=request.seed,
         cid=request.cid,
         model=request.model,
-        experiment=request.training_session_id,
+        training_session_id=request.training_session_id,
     )
     async with service.host.admission[app.name]:
         session = await service.host.open_session(app, record, config, {})

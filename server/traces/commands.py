@@ -17,7 +17,7 @@ from taskapps.documents import did_you_mean
 from taskapps.errors import BadRequest, NotFound
 from taskapps.jsontext import dumps
 
-GROUPINGS = {"app": "app", "model": "model", "run": "experiment", "split": "task_split"}
+GROUPINGS = {"app": "app", "model": "model", "run": "training_session_id", "split": "task_split"}
 _AGE = re.compile(r"(\d{1,6}(?:\.\d+)?) ?([a-z]+)")
 _SECONDS = {"s": 1, "min": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 

@@ -108,7 +108,7 @@ def _header(trace: Trace) -> JsonObject:
         "task_id": episode.task_id,
         "task_split": episode.task_split,
         "trace_correlation_id": episode.cid,
-        "training_session_id": episode.experiment,
+        "training_session_id": episode.training_session_id,
         "official_score": episode.outcome_score,
         "final_achievements": episode.achievements,
         "judge_scores": {score.name: score.value for score in trace.scores},

@@ -30,8 +30,8 @@ class EpisodeRecord:
     session_id: str = ""
     """`run_id`, then `run_id#2` for a repeat. The database sets it."""
     cid: str | None = None
-    experiment: str | None = None
-    """The request's `training_session_id`."""
+    training_session_id: str | None = None
+    """Names a whole training or evaluation run, which the commands and the viewer call a run."""
     kind: Literal["rollout", "stepped", "proxy"]
     app: str
     app_version: str

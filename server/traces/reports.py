@@ -22,7 +22,14 @@ _ROLE_STYLES = {"assistant": "bold magenta", "system": "bold dim"}
 def print_episodes(records: Sequence[EpisodeRecord]) -> None:
     rows = [
         (
-            *(each.id, _time(each.created_at), each.experiment, each.app, each.model, each.seed),
+            *(
+                each.id,
+                _time(each.created_at),
+                each.training_session_id,
+                each.app,
+                each.model,
+                each.seed,
+            ),
             *(_text(each.status, _STATUS_STYLES[each.status]), each.turns, each.reward),
         )
         for each in records
@@ -61,7 +68,7 @@ def print_trace(trace: Trace) -> None:
         "Episode": episode.id,
         "Session": episode.session_id,
         "cid": episode.cid,
-        "Run": episode.experiment,
+        "Run": episode.training_session_id,
         "App": f"{episode.app} {episode.app_version}",
         "Task": f"{episode.task_id} (seed {episode.seed})",
         "Model": episode.model,

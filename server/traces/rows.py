@@ -59,7 +59,7 @@ EPISODE_CHANGES = Codec(
     only=(
         *EPISODE_PROGRESS.names,
         *("status", "stop_reason", "reward", "outcome_score", "details", "error"),
-        *("cid", "experiment", "model", "metadata"),
+        *("cid", "training_session_id", "model", "metadata"),
     ),
 )
 # By the name of the list that holds them in a Trace.

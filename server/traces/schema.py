@@ -48,7 +48,7 @@ episodes = Table(
     _required("attempt", Integer),
     _required("session_id", Text),
     Column("cid", Text),
-    Column("experiment", Text),
+    Column("training_session_id", Text),
     _required("kind", Text),
     _required("app", Text),
     _required("app_version", Text),
@@ -81,7 +81,7 @@ episodes = Table(
     # Covers the viewer's summaries, which then never read the wide rows.
     Index(
         "episodes_summary",
-        *("experiment", "app", "model", "status", "created_at", "reward"),
+        *("training_session_id", "app", "model", "status", "created_at", "reward"),
         *("turns", "invalid_turns", "input_tokens", "output_tokens"),
     ),
     Index(

@@ -27,7 +27,7 @@ class Selection:
         choices = (
             (column.app, self.apps),
             (column.model, self.models),
-            (column.experiment, self.runs),
+            (column.training_session_id, self.runs),
             (column.status, self.statuses),
         )
         found: list[ColumnElement[bool]] = [each.in_(values) for each, values in choices if values]

@@ -66,7 +66,10 @@ async def summarise(
 
 def _parts(conditions: Conditions, by: Sequence[str]) -> Any:
     """Grouped first as the index is ordered, which needs no sort whatever `by` is."""
-    keys = [column[name] for name in dict.fromkeys(("experiment", "app", "model", "status", *by))]
+    keys = [
+        column[name]
+        for name in dict.fromkeys(("training_session_id", "app", "model", "status", *by))
+    ]
     query = select(
         *keys,
         func.count().label("episodes"),

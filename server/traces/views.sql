@@ -18,14 +18,14 @@ SELECT
         e.metadata,
         '$.run_id', e.run_id, '$.env_name', e.app, '$.env_id', e.id, '$.seed', e.seed,
         '$.model', e.model, '$.task_id', e.task_id, '$.task_split', e.task_split,
-        '$.trace_correlation_id', e.cid, '$.training_session_id', e.experiment,
+        '$.trace_correlation_id', e.cid, '$.training_session_id', e.training_session_id,
         '$.official_score', e.outcome_score, '$.final_achievements', json(e.achievements),
         '$.judge_scores', json((
             SELECT json_group_object(s.name, s.value) FROM scores s
             WHERE s.episode_id = e.id AND s.serial = (
                 SELECT max(serial) FROM scores WHERE episode_id = e.id AND name = s.name)))
     ) AS metadata,
-    e.experiment AS experiment_id
+    e.training_session_id AS experiment_id
 FROM episodes e
 WHERE e.status = 'completed';
 

@@ -19,9 +19,19 @@ MAX_CHOICES = 500
 Text = Annotated[str, Field(max_length=1024, pattern=r"^[^\x00]*$")]
 Page = Annotated[int, Field(ge=0, le=1_000_000)]
 column = episodes.c
-_RUN = ("experiment", "app", "model")
+_RUN = ("training_session_id", "app", "model")
 _LISTED = (
-    *("id", "session_id", "cid", "experiment", "app", "model", "seed", "task_id", "status"),
+    *(
+        "id",
+        "session_id",
+        "cid",
+        "training_session_id",
+        "app",
+        "model",
+        "seed",
+        "task_id",
+        "status",
+    ),
     *("stop_reason", "turns", "invalid_turns", "reward", "output_tokens", "created_at"),
 )
 
@@ -48,7 +58,7 @@ class Filters(BaseModel):
             min_reward=self.min_reward,
             max_reward=self.max_reward,
         )
-        named = ((column.experiment, self.run), (column.model, self.model))
+        named = ((column.training_session_id, self.run), (column.model, self.model))
         exact = [each == (value or None) for each, value in named if value is not None]
         conditions = [*selection.conditions(), *exact]
         if self.run is None and not self.find:

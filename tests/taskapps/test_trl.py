@@ -170,7 +170,9 @@ async def test_reset_releases_the_episode_before_and_a_failure_is_none(server, c
     assert environment.reset(seed=13) is None and environment.get_reward() is None
 
     environment.reset(seed=1)
-    [opened] = server.query("SELECT id FROM episodes WHERE experiment = 'pooled' AND seed = 1")
+    [opened] = server.query(
+        "SELECT id FROM episodes WHERE training_session_id = 'pooled' AND seed = 1"
+    )
     client.env.terminate("counter", {"env_id": opened["id"]})
     with pytest.raises(TaskAppError):
         await environment.add(amount=1)
@@ -179,7 +181,9 @@ async def test_reset_releases_the_episode_before_and_a_failure_is_none(server, c
     environment.reset(seed=2)
     await environment.add(amount=3)
     assert environment.get_reward() == 3
-    rows = server.query("SELECT reward FROM episodes WHERE experiment = 'pooled' ORDER BY seed")
+    rows = server.query(
+        "SELECT reward FROM episodes WHERE training_session_id = 'pooled' ORDER BY seed"
+    )
     assert [row["reward"] for row in rows][:3] == [2, None, 3]
 
 

@@ -11,7 +11,7 @@ import { message, turnCard } from "./transcript.js";
 const JUDGE_ROLES = { user: "prompt", assistant: "verdict" };
 
 function overview({ episode, usage }) {
-  const { experiment: run, app, status, error, reward, outcome_score: score } = episode;
+  const { training_session_id: run, app, status, error, reward, outcome_score: score } = episode;
   const played = [usage.policy, usage.proxy].filter(Boolean);
   const total = (key) => played.reduce((sum, each) => sum + each[key], 0);
   const tokens = `${compact(total("input"))} in, ${compact(total("output"))} out`;

@@ -16,7 +16,7 @@ function reward({ reward: value, status }) {
 
 const COLUMNS = {
   id: ["Episode", (row) => h("code", { title: row.id }, row.id.slice(-8))],
-  run: ["Run", (row) => row.experiment || none("no run"), "clip"],
+  run: ["Run", (row) => row.training_session_id || none("no run"), "clip"],
   app: ["App", (row) => row.app && badge(row.app)],
   model: ["Model", (row) => modelName(row.model), "clip"],
   task: ["Task", (row) => row.task_id, "clip"],

@@ -12,7 +12,7 @@ const meanReward = ({ mean_reward: mean, reward_sd: sd, scored }) => [
 const COLUMNS = [
   [
     "Run",
-    (run) => [run.experiment || none("no run"), run.open > 0 && badge(`${run.open} open`, "info")],
+    (run) => [run.training_session_id || none("no run"), run.open > 0 && badge(`${run.open} open`, "info")],
     "name",
   ],
   ["App", (run) => run.app && badge(run.app)],
@@ -25,7 +25,7 @@ const COLUMNS = [
 ];
 
 const episodesOf = (run) =>
-  link("#/episodes", { run: run.experiment ?? "", app: run.app, model: run.model ?? "" });
+  link("#/episodes", { run: run.training_session_id ?? "", app: run.app, model: run.model ?? "" });
 
 export function runsPage(visit, { search = "", page = 0 }) {
   document.title = "Runs · Taskapps";

@@ -75,7 +75,10 @@ def test_on_a_server_with_a_judge_and_then_compared(server, model, tmp_path):
     first = printed(command("eval", "--config", "e.toml", "--run", "first", "--json"))
     assert (first["app"], first["reward"]["mean"], first["warnings"]) == ("quiz", 0.25, [])
     assert (first["judges"]["size"]["mean"], first["figures"]) == (4, {"counted": 4})
-    query = "SELECT value FROM scores JOIN episodes ON id = episode_id WHERE experiment = 'first'"
+    query = (
+        "SELECT value FROM scores JOIN episodes ON id = episode_id "
+        "WHERE training_session_id = 'first'"
+    )
     assert [row["value"] for row in server.query(query)] == [1, 3, 5, 7]
     assert not (tmp_path / "traces.db").exists()
 

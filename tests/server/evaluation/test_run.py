@@ -144,7 +144,7 @@ async def test_a_baseline_is_stored_and_labelled(service, quiz):
     report = await evaluate(plan, quiz, "b")
     trace = await service.store.load(report.results[0].episode_id)
     record = trace.episode
-    assert (record.model, record.experiment, record.reward) == ("baseline", "b", 1)
+    assert (record.model, record.training_session_id, record.reward) == ("baseline", "b", 1)
     assert (record.metadata["baseline"], trace.calls) == (True, [])
 
 

@@ -108,7 +108,8 @@ async def test_verifiers_evaluates_with_the_config_of_the_manual(server, model, 
     traces = [json.loads(line)["traces"][0] for line in results.read_text().splitlines()]
     theirs = [trace["rewards"]["openenv_reward"]["score"] for trace in traces]
     ours = server.query(
-        "SELECT reward, invalid_turns FROM episodes WHERE experiment = ? ORDER BY seed", f"vf-{app}"
+        "SELECT reward, invalid_turns FROM episodes WHERE training_session_id = ? ORDER BY seed",
+        f"vf-{app}",
     )
     assert theirs == pytest.approx([row["reward"] for row in ours])
     assert theirs[0] == pytest.approx(sum(rewards)) and theirs[1] <= 0 < theirs[0]

@@ -47,7 +47,7 @@ def test_every_request_of_a_flood_has_exactly_one_outcome(narrow, model):
     statuses = run_load(narrow, bodies, 500).statuses
     assert set(statuses) == {200, 503}
     assert statuses.total() == 500
-    stored = narrow.query("SELECT status FROM episodes WHERE experiment = 'flood'")
+    stored = narrow.query("SELECT status FROM episodes WHERE training_session_id = 'flood'")
     assert stored == [{"status": "completed"}] * statuses[200]
     assert len(model.requests) == statuses[200]
     assert sample(narrow, "refused_total", app="counter") == statuses[503]

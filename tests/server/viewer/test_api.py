@@ -66,7 +66,7 @@ async def test_a_run_that_paused_while_others_played_has_an_even_curve(site, tmp
     def choose(originals, index):
         run = "paused" if index < 50 or index >= 550 else "other"
         first = next(trace for trace in originals if trace.episode.run_id == "pick-0")
-        return copy_of(first, experiment=run, reward=float(index >= 550))
+        return copy_of(first, training_session_id=run, reward=float(index >= 550))
 
     await add_copies(database, 600, choose)
     async with await TraceStore.open(str(database)) as store, store.connect() as connection:

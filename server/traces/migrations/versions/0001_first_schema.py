@@ -16,7 +16,7 @@ def upgrade() -> None:
         sa.Column("attempt", sa.Integer(), nullable=False),
         sa.Column("session_id", sa.Text(), nullable=False),
         sa.Column("cid", sa.Text(), nullable=True),
-        sa.Column("experiment", sa.Text(), nullable=True),
+        sa.Column("training_session_id", sa.Text(), nullable=True),
         sa.Column("kind", sa.Text(), nullable=False),
         sa.Column("app", sa.Text(), nullable=False),
         sa.Column("app_version", sa.Text(), nullable=False),
@@ -60,7 +60,7 @@ def upgrade() -> None:
         "episodes_summary",
         "episodes",
         [
-            "experiment",
+            "training_session_id",
             "app",
             "model",
             "status",
