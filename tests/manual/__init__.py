@@ -1,0 +1,1 @@
+"""The manual's examples, each taken from its page and run."""
