@@ -1,11 +1,13 @@
 """Is this answer right? By value, exactly, in bounded time, from any thread.
 
 claims       what a reply commits to: its boxes, or else its one stated answer
+surroundings what beside a box belongs to its claim
 spelling     one plain spelling for LaTeX, Unicode and calculator text
 structure    lists, tuples, intervals, matrices and equations, down to single quantities
 units        a quantity's unit
 expression   a quantity's tree; `evaluate` gives its value and `form` how it is written
 question     what the question already holds, so that copying it earns nothing
+restatements one answer that is given twice
 compare      the verdict
 """
 

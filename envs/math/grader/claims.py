@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
+from envs.math.grader.surroundings import REACH, claim_of
+
 MAX_BOXES = 32
 MAX_CLAIM_CHARS = 1500
 """As written. The limit on what is parsed applies once the markup is gone."""
@@ -16,28 +18,18 @@ _SWALLOWED |= {f"\t{rest}": f"\\t{rest}" for rest in ("ext{", "extbf{", "frac", 
 _BOX = re.compile(r"\\(?:boxed|fbox|framebox)(?![a-zA-Z])\s{0,9}")
 _BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
 _UNBRACED = re.compile(r"[^$\s]{0,80}")
-_MARKUP = re.compile(r"\\(?:text\w*|mbox|q?quad)|\\[()\[\], ;]|[$*{}]")
-_OR = r"(?:or|and/or|maybe|perhaps|possibly|alternatively)"
-_FILLER = rf"(?:{_OR}|else|even|rather|just|also|it|is|could|might|may|be|equivalently|simply)"
-_NEGATED = re.compile(
-    r"(?:(?:\bnot|n't|\bnever|\bcannot)(?: be| equal(?: to)?)?|\\neq?|≠"
-    r"|\b(?:anything but|(?:other|less|more|greater) than))\s*$",
-    re.IGNORECASE,
+_LAST_WORD = re.compile(
+    r"(?:####|[Aa]nswer(?: is|:))[ $*]+(-?[0-9]+(?:[.,/][0-9]+)*|-?\\[dt]?frac[{}0-9]+)[$*.\s]*$"
 )
-_RIVAL_BEFORE = re.compile(rf"(-?[0-9][0-9./]*)[ ,]+{_OR}(?: +{_FILLER})* *(?:[a-z] *= *)?$")
-_RIVAL_AFTER = re.compile(
-    rf"(?:[\s,.;(?]|\\(?:text\{{|q?quad|[)\], ])|[$*])*+{_OR}\b(?:[ ,]+{_FILLER}\b)*+"
-    r"(?:[\s}$,]|\\(?:q?quad|[(, ]))*+((?:[a-z] *= *)?-?(?:[0-9]|\\[dt]?frac|\\sqrt|\\pi).*)",
-    re.IGNORECASE,
-)
-_RIVAL_END = re.compile(r"\$|\\[)\]]|[.,]\s|\)?\.?$| [a-z]{2}")
-_LAST_WORD = re.compile(r"(?:####|[Aa]nswer(?: is|:))[ $*]+(-?[0-9]+(?:[.,/][0-9]+)*)[$*.\s]*$")
 _MARKER = re.compile(
     r"####|(?:^|(?<=[.!\n]))[ *#]{0,9}(?:(?:so|thus|therefore|hence),? )?(?:the |my |our )?"
     r"(?:final |correct )?answer\**(?: is\b:?|:|\n)",
     re.IGNORECASE,
 )
-_SIGN_OFF = re.compile(r"I hope it is correct\.?$")
+_SIGN_OFF = re.compile(
+    r"(?:I hope it is correct|,? as (?:required|desired)| is (?:the|my) (?:final )?answer)\.?$"
+)
+_JSON_ANSWER = re.compile(r'\{\s*"answer":\s*"?([^"]*?)"?\s*\}')
 
 
 def claims_in(reply: str) -> list[str]:
@@ -93,40 +85,30 @@ def _boxes(text: str) -> Iterator[tuple[int, int, str | None]]:
 
 def _boxed_claims(reply: str) -> list[str] | None:
     claims: dict[str, None] = {}
-    count = length = end = 0
-    for start, end, content in islice(_boxes(reply), MAX_BOXES + 1):
-        count += 1
-        length += len(content or "")
+    boxes = list(islice(_boxes(reply), MAX_BOXES + 1))
+    length = end = 0
+    for start, stop, content in boxes:
         if content is None:
             return ["(a box that is too long or never closes)"]
-        if count > MAX_BOXES or length > 2 * MAX_CLAIM_CHARS:
+        length += len(content)
+        if len(boxes) > MAX_BOXES or length > 2 * MAX_CLAIM_CHARS:
             return ["(too many boxes)"]
+        before, end = reply[max(end, start - REACH) : start], stop
         # An empty box only repeats the instructions.
         if content.strip(". "):
-            before = " ".join(_MARKUP.sub(" ", reply[max(0, start - 60) : start]).split())
-            claims[f"not {content}" if _NEGATED.search(before) else content] = None
-            claims.update(dict.fromkeys(_rivals(before, reply[end : end + 100])))
-    if claims and (last_word := _LAST_WORD.search(reply, max(end, len(reply) - 100))):
+            claims[claim_of(content, before, reply[end : end + REACH])] = None
+    if claims and (last_word := _LAST_WORD.search(reply, max(end, len(reply) - REACH))):
         claims[last_word[1]] = None
-    return list(claims) if count else None
-
-
-def _rivals(before: str, after: str) -> Iterator[str]:
-    """A guess that stands beside a box, as in `\\boxed{3} or maybe 4`."""
-    if found := _RIVAL_BEFORE.search(before):
-        yield found[1]
-    if found := _RIVAL_AFTER.match(after):
-        rival = _RIVAL_END.split(found[1], maxsplit=1)[0]
-        # "or 25%" restates the box in other terms.
-        if "%" not in rival:
-            yield rival.removesuffix("}") if rival.count("}") > rival.count("{") else rival
+    return list(claims) if boxes else None
 
 
 def _unboxed_claims(reply: str) -> list[str]:
     """All that follows a marker counts, so `The answer is 3. Or 4.` is no claim of 3."""
-    end = _SIGN_OFF.sub("", reply.strip()[-2 * MAX_CLAIM_CHARS :])
+    end = _SIGN_OFF.sub("", reply.strip().removesuffix("\\")[-2 * MAX_CLAIM_CHARS :])
     if tagged := re.findall(r"<answer>([^<]*(?:<(?!/?answer>)[^<]*)*)</answer>", end):
         stated = tagged
+    elif as_json := _JSON_ANSWER.fullmatch(end):
+        stated = [as_json[1]]
     else:
         stated = _MARKER.split(end)[1:] or [end]
     return list(dict.fromkeys(claim.strip() for claim in stated if claim.strip(" *:\n")))

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from fractions import Fraction
 
 from envs.math.grader import form
 from envs.math.grader.claims import MAX_CLAIM_CHARS, claims_in, last_box
@@ -11,6 +10,7 @@ from envs.math.grader.evaluate import OutOfWork
 from envs.math.grader.expression import Node, Unreadable
 from envs.math.grader.quantities import Quantities, is_words
 from envs.math.grader.question import Question
+from envs.math.grader.restatements import is_two_numerals, restatements_in, restates, rounds_to
 from envs.math.grader.sentences import is_name, stated_answer
 from envs.math.grader.spelling import respell
 from envs.math.grader.structure import (
@@ -81,14 +81,22 @@ class _Verdict:
             return False
         if text == self.gold_text:
             return bool(text)
-        for reading in self._readings(text):
-            self.quantities.calculator.spend(_READING_WORK * len(reading))
-            with suppress(Unreadable):
-                if self.same(self.gold, outline(reading)):
-                    return True
-        # `5/2 or 2.5` says one thing twice.
-        spellings = text.split(" or ")
-        return len(spellings) == 2 and all(map(self.accepts, spellings))
+        return any(map(self._fits, self._readings(text)))
+
+    def _fits(self, text: str) -> bool:
+        if not is_two_numerals(text) and self._is_gold(text):
+            return True
+        # Only the first is held against the gold, so that saying more never earns more.
+        if not (parts := restatements_in(text)) or not self._is_gold(parts[0]):
+            return False
+        answer, *again = parts
+        return all(restates(self.quantities, answer, one) or self._is_gold(one) for one in again)
+
+    def _is_gold(self, text: str) -> bool:
+        self.quantities.calculator.spend(_READING_WORK * len(text))
+        with suppress(Unreadable):
+            return self.same(self.gold, outline(text))
+        return False
 
     def _readings(self, text: str) -> Iterator[str]:
         """`1,234` may be a number or a list; the gold's outline can fit only one of them."""
@@ -174,13 +182,7 @@ class _Verdict:
     def _rounds_to(self, exact: Answer, rounded: Answer) -> bool:
         if not (isinstance(exact, str) and isinstance(rounded, str)):
             return False
-        digits = re.fullmatch(r"¤?(-?[0-9]+(?:\.([0-9]+))?)(?:\.\.\.)?[ a-z°%]*", rounded)
-        if not digits:
-            return False
-        calculator = self.quantities.calculator
-        value = calculator.inexact(calculator.value(self.quantities.read(exact)[0]))
-        error = abs(value - calculator.inexact(Fraction(digits[1])))
-        return bool(error * 10 ** len(digits[2] or "") < 1)
+        return rounds_to(self.quantities, exact, rounded)
 
     def _letters(self, text: str) -> set[str]:
         with suppress(Unreadable):

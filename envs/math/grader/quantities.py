@@ -15,7 +15,7 @@ from envs.math.grader.units import (
     split_unit,
     units_agree,
 )
-from envs.math.grader.words import NUMBER_WORDS, SCALE_WORDS
+from envs.math.grader.words import NUMBER_WORDS, PART_WORDS, SCALE_WORDS
 
 SPARE_SYMBOLS = 2
 """How many more numbers or letters than the gold an answer may hold."""
@@ -28,9 +28,9 @@ _WORDS = re.compile(
 _BASE = re.compile(
     r"\(?([0-9A-Z][0-9A-Z.]*)\)? ?(?:_ ?\{? ?\(?|\(?(?:in )?base[ -])([0-9]{1,2}|[a-z]+)\)? ?\}?"
 )
-_SPELLED = re.compile(rf"(?i)({'|'.join(NUMBER_WORDS)})(?:[ -]({'|'.join(NUMBER_WORDS)}))?\b")
-_PARTS = {"half": 2, "halve": 2, "third": 3, "quarter": 4, "fourth": 4, "fifth": 5, "sixth": 6}
-_SPELLED_PART = re.compile(rf"([0-9]+)[ -]({'|'.join(_PARTS)})s?")
+_BELOW_100 = rf"(?:(?:{'|'.join(NUMBER_WORDS)})\b[ -]?){{1,2}}"
+_SPELLED = re.compile(rf"(?i)(?:([a-z]+) hundred )?({_BELOW_100})(?<![ -])")
+_SPELLED_PART = re.compile(rf"(?:([0-9]+)|^an?)[ -]({'|'.join(PART_WORDS)})s?")
 _SCALED = re.compile(rf"([0-9.]+) ({'|'.join(SCALE_WORDS)})\b")
 _PERCENT: Unit = (("percent", 1),)
 _COUNTED_IN = re.compile(
@@ -170,10 +170,11 @@ class Quantities:
     def _in_digits(self, text: str) -> str:
         """Numbers in words: `twenty-one`, `two thirds`, `1.5 million`."""
         if spelled := _SPELLED.match(text):
-            tens, ones = (NUMBER_WORDS[word.lower()] if word else 0 for word in spelled.groups())
-            if not spelled[2] or (tens >= 20 and 0 < ones < 10):
-                text = str(tens + ones) + text[spelled.end() :]
-                text = _SPELLED_PART.sub(lambda part: f"{part[1]}/{_PARTS[part[2]]}", text)
+            hundreds = NUMBER_WORDS.get((spelled[1] or "zero").lower())
+            first, *ones = (NUMBER_WORDS[word] for word in re.split("[ -]", spelled[2].lower()))
+            if hundreds is not None and (not ones or (first >= 20 and 0 < ones[0] < 10)):
+                text = str(100 * hundreds + first + sum(ones)) + text[spelled.end() :]
+        text = _SPELLED_PART.sub(lambda part: f"{part[1] or 1}/{PART_WORDS[part[2]]}", text)
         # The question may itself count in such a word: "How many dozens?", "How many more?"
         if (counted := _COUNTED_IN.search(text)) and self.question.counts_in(counted[1]):
             text = text.replace(counted[0], "", 1)

@@ -63,7 +63,7 @@ class Question:
         return self.says(r"fraction|decimal|mixed number|scientific|simplif|convert|lowest terms")
 
     def counts_in(self, word: str) -> bool:
-        return self.says(rf"how (?:many|much) {word}|\bin {word}s\b")
+        return self.says(rf"how (?:many|much) {word}|\b(?:in|number of) {word}s?\b")
 
     def names_base(self, base: int) -> bool:
         names = [str(base), *(word for word, value in NUMBER_WORDS.items() if value == base)]

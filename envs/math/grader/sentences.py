@@ -4,7 +4,7 @@ import re
 from fractions import Fraction
 
 from envs.math.grader.question import Question
-from envs.math.grader.words import LOADED_WORD
+from envs.math.grader.words import LOADED_WORD, RELATING_WORD
 
 _NAME = re.compile(
     r"(?:m? ?\\(?:angle|triangle|overline|vec|hat) ?)?\{?"
@@ -14,7 +14,7 @@ _NAME = re.compile(
 _TOKEN = re.compile(r"[^\s,:]+[,:]?|[,:]")
 _LEAD_WORD = re.compile(r"(?:[A-Za-z]{2,}(?:'s)?|I|a)[,:]?|[,:]")
 _LINK = re.compile(r"(?:is|are|was|were|be|equals|get|it's|so|thus|therefore|hence)[,:]?|.*:")
-_OPERATION = re.compile(r"(?i)\b(?:(?<!total )of|times|by|from|square|cube|sine|cosine)$")
+_OPERATION = re.compile(r"(?i)\b(?:(?<!total )of|ends in|times|by|from|square|cube|sine|cosine)$")
 _PLAIN_OPENING = re.compile(
     r"(?i)(?:(?:so|thus|therefore|hence),? )?(?:(?:the \w+(?: \w+)??|it|\w) is:? |answer: ?)"
 )
@@ -40,9 +40,11 @@ def stated_answer(text: str, question: Question, *, in_words: bool) -> str | Non
     for index, token in enumerate(_TOKEN.finditer(text)):
         word = token[0].rstrip(",:").lower()
         reads_the_sum_aloud = not only_words and word in ("plus", "minus")
-        if not reads_the_sum_aloud and (_is_loaded(word) or _FUNCTION_WORDS.fullmatch(word)):
+        if RELATING_WORD.fullmatch(word):
+            only_words = False
+        elif not reads_the_sum_aloud and (_is_loaded(word) or _FUNCTION_WORDS.fullmatch(word)):
             break
-        if not _LEAD_WORD.fullmatch(token[0]):
+        elif not _LEAD_WORD.fullmatch(token[0]):
             if not _repeats(word, question):
                 break
             only_words = False

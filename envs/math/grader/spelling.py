@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Callable
 
 from envs.math.grader.units import LETTER_UNITS
+from envs.math.grader.words import NUMBER_WORDS
 
 _SUPERSCRIPTS = "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻ⁿ"
 _SUBSCRIPTS = "₀₁₂₃₄₅₆₇₈₉"
@@ -13,7 +14,7 @@ _SYMBOLS = str.maketrans(
         **dict.fromkeys("−–—‐‑﹣", "-"),
         **dict.fromkeys("×·⋅∙∗", "*"),
         **dict.fromkeys("÷⁄∕", "/"),
-        **dict.fromkeys("\u200b\u200c\u200d\u2060\ufeff", ""),
+        **dict.fromkeys("\u200b\u200c\u200d\u2060\ufeff\ufe0f✅✓✔∎∴", ""),
         **dict.fromkeys("º˚", "°"),
         "⩽": "≤",
         "⩾": "≥",
@@ -33,6 +34,7 @@ _COMMANDS = {
     **dict.fromkeys(["left", "right", "displaystyle", "textstyle", "limits", "rm", "bf", "it"], ""),
     **{size + side: "" for size in ("big", "Big", "bigg", "Bigg") for side in ("", "l", "r")},
     **dict.fromkeys(["large", "Large", "LARGE", "huge", "Huge", "small", "therefore"], ""),
+    **dict.fromkeys(["blacksquare", "checkmark", "qed"], ""),
     **dict.fromkeys(["quad", "qquad", "space", "thinspace", ",", ";", ":", " "], " "),
     **dict.fromkeys(["(", ")", "[", "]", "!"], ""),
     **dict.fromkeys(["dfrac", "tfrac", "cfrac", "nicefrac", "sfrac"], r"\frac"),
@@ -109,13 +111,21 @@ _UNICODE_RULES = _rules(
     ("[¼-¾⅐-⅞]", lambda found: r"\frac{" + _plain(found).replace("⁄", "}{") + "}"),
     ("(?:[0-9][\u0304\u0305])+", lambda found: r"\overline{" + found[0][::2] + "}"),
 )
+# A tilde is TeX's space, but alone before a number it means "about". Two lines are no sum.
+_SPACING_RULES = _rules((r"^~(?=[0-9][^~]*$)", "≈"), ("~", " "), (r"(?<=[0-9])\n+(?=-[0-9])", ", "))
 _LATEX_RULES = _rules(
     (r"\\\\(?=[dt]?frac|sqrt|pi\b|text|left|right|cdot|times|infty|circ|cup|[()]|%)", r"\\"),
     (r"(?<=[0-9])(?:\{,\}|,\\!|\\,) *(?=[0-9]{3}(?![0-9]))", ""),
+    (r"^\W{0,3}\\(?:Rightarrow|implies)\b", ""),
+    (r"\\begin\{(align(?:ed|\*)?)\}([^&]*)&([^&]*)\\end\{\1\}", r"\2\3"),
+    (r"(?<=[0-9]) ?\\q?quad(?= [a-z](?:_\w)? ?=)", ","),
     (r"\\mathbb *(?:\{R\}|R)", " reals "),
     (r"\\(?:left|right)\.|\\(?:hspace|phantom|(?:text)?color)\{[^{}]*\}|\\\\$", ""),
 )
 _OPERATORS = {"<=": "≤", "=<": "≤", ">=": "≥", "!=": "≠", "==": "=", "+/-": "±", "+-": "±"}
+_FORM = "as an? (?:decimal|(?:common |improper )?fraction|mixed number)|in (?:lowest|simplest) \\w+"
+_SPELLED = rf"(?:{'|'.join(NUMBER_WORDS)})\b"
+_REMARK = f"exact(?:ly)?|simplified|(?:final )?answer|{_FORM}"
 _RULES = _rules(
     (r"\^ *(?:[°o](?![a-z])|\{ *[°o] *\})", "°"),
     (r"^<([^<>]+,[^<>]+)>$", r"⟨\1⟩"),
@@ -127,7 +137,12 @@ _RULES = _rules(
     (r"(?<![0-9a-zA-Z)}])\*\*|\*\*(?! ?[-0-9a-zA-Z({]| ?\\)|\*\*(?= [a-z]{2})", ""),
     (r"\*\*", "^"),
     (r"\( ?(≈[^()]+)\)", r"\1"),
-    (r"(?<=[0-9]) \(([a-zA-Z]{3}[a-z ]*)\)$", r" \1"),
+    (rf" \((?:{_REMARK})\)$| (?:{_FORM})(?=\)?\.?$)", ""),
+    (rf"(?<=[0-9]) \((?:in )?(?!{_SPELLED})([a-zA-Z]{{3}}[a-z ]*)\)$", r" \1"),
+    (r"(?<=[0-9]) (?:out of|over) (?=[0-9]+$)", "/"),
+    (r"(?<=[a-z0-9]) and (?:a|one)[ -]half\b", " 1/2"),
+    (r"\bhundred and\b", "hundred"),
+    (r"\b(?:math|np)\.(?=[a-z])", ""),
     (r"(?<=[0-9])( ?(?:[ck]m|mm|ft))([23])$", r"\1^\2"),
     (r"<=|=<|>=|!=(?=[^ ])|(?<= )!=|==|\+/-|\+-(?= )", lambda found: _OPERATORS[found[0]]),
     (r"(?<![a-zA-Z])(?:pi|Pi|PI)(?![a-zA-Z])", "π"),
@@ -150,7 +165,7 @@ def respell(text: str) -> str:
     if not text.isascii():
         text = _apply(_UNICODE_RULES, text).translate(_SYMBOLS)
         text = unicodedata.normalize("NFKC", text).translate(_SYMBOLS)
-    text = " ".join(text.replace("~", " ").split())
+    text = " ".join(_apply(_SPACING_RULES, text).split())
     if "\\" in text or "{,}" in text:
         text = _apply(_LATEX_RULES, text)
         for _ in range(_MAX_WRAPPER_DEPTH):

@@ -36,6 +36,12 @@ DIMENSION_OF = {
     for dimension, units in _DIMENSIONS.items()
     for unit in units.split(", ")
 }
+UNIT_SPELLINGS = frozenset(filter(str.isalpha, _NAMES))
+# Within a dimension, for checking an answer that is given twice: `120 minutes (2 hours)`.
+SIZES = {"percent": "1/100", "degree": "π/180", "radian": "1", "cent": "1", "dollar": "100"}
+SIZES |= {"second": "1", "minute": "60", "hour": "3600", "day": "86400", "week": "604800"}
+SIZES |= {"millimeter": "1", "centimeter": "10", "meter": "1000", "kilometer": "1000000"}
+SIZES |= {"inch": "25.4", "foot": "304.8", "yard": "914.4", "gram": "1", "kilogram": "1000"}
 LETTER_UNITS = {"m": "meter", "g": "gram", "s": "second", "h": "hour", "L": "liter", "l": "liter"}
 LETTER_UNITS |= {"N": "newton", "J": "joule", "W": "watt", "V": "volt"}
 _PHRASES = {"mph": "mile per hour", "kph": "km per hour", "kmh": "km per hour", "cc": "cubic cm"}
@@ -43,6 +49,7 @@ _POWERS = {"square": 2, "sq": 2, "cubic": 3, "cu": 3}
 _POWERS_AFTER = {"^2": 2, "^{2}": 2, "squared": 2, "^3": 3, "^{3}": 3, "cubed": 3}
 _PER = {"/", "per", "a", "an", "each", "every"}
 _IDLE = {"old", "long", "tall", "wide", "high", "in", "total", "left", "altogether", "of", "unit"}
+_IDLE |= {"different", "distinct", "possible"}
 _COUNTED = {"people", "children", "men", "women", "fish", "sheep", "dice", "teeth", "mice", "way"}
 
 _TAIL_PART = r"(?:[a-zA-Z]+|[°%¢€£¤]|/(?= ?[a-zA-Z])|(?<=[a-zA-Z]) ?\^ ?(?:[23]|\{[23]\}))"

@@ -150,6 +150,7 @@ def test_math500_solutions_agree_with_their_answers(shared_rows, stride):
     for row in shared_rows("math500/test.jsonl")[::stride]:
         gold, question = row["answer"], row["problem"]
         assert is_correct(gold, f"\\boxed{{{last_box(row['solution'])}}}", question), gold
+        assert is_correct(gold, row["solution"], question), gold
         assert is_correct(gold, f"So the result is ${gold}$.", question), gold
         for hedge in ("{} or 987", "987, {}", "not {}", "987 = {}", "\\boxed{{{}}} or 987"):
             assert not is_correct(gold, hedge.format(gold), question), hedge.format(gold)
