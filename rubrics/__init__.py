@@ -5,10 +5,13 @@ from rubrics.loading import load_rubric, load_rubrics
 from rubrics.model import BadRubric, Criterion, Rubric, RubricBundle, blend_rubrics
 from rubrics.scoring import score_events_against_rubric, score_outcome_against_rubric
 from rubrics.verdict import BadVerdict
+from taskapps.chat import ChatModel, ChatReply
 
 __all__ = [
     "BadRubric",
     "BadVerdict",
+    "ChatModel",
+    "ChatReply",
     "Criterion",
     "CriterionFault",
     "Judge",

@@ -51,17 +51,17 @@ class Judge:
         self._slots = slots or asyncio.Semaphore(8)
         self._max_chars = max_chars
 
-    async def review_outcome(self, rubric: Rubric, episode: Transcript) -> Review:
-        (marks,) = await _run_functions(rubric, [(episode,)])
-        return await self._review(rubric, marks, episode, None)
+    async def review_outcome(self, rubric: Rubric, transcript: Transcript) -> Review:
+        (marks,) = await _run_functions(rubric, [(transcript,)])
+        return await self._review(rubric, marks, transcript, None)
 
     async def review_events(
-        self, rubric: Rubric, episode: Transcript, first_turn: int = 1
+        self, rubric: Rubric, transcript: Transcript, first_turn: int = 1
     ) -> list[Review]:
-        turns = episode.turns[first_turn - 1 :]
-        marked = await _run_functions(rubric, [(episode, turn) for turn in turns])
+        turns = transcript.turns[first_turn - 1 :]
+        marked = await _run_functions(rubric, [(transcript, turn) for turn in turns])
         return await all_or_none(
-            self._review(rubric, marks, episode, turn)
+            self._review(rubric, marks, transcript, turn)
             for marks, turn in zip(marked, turns, strict=True)
         )
 
@@ -69,7 +69,7 @@ class Judge:
         self,
         rubric: Rubric,
         marks: dict[str, Mark],
-        episode: Transcript,
+        transcript: Transcript,
         turn: TranscriptTurn | None,
     ) -> Review:
         summary = ""
@@ -78,14 +78,14 @@ class Judge:
                 if turn:
                     subject, record = (
                         "only turn_to_score",
-                        quote_turn(episode, turn, self._max_chars),
+                        quote_turn(transcript, turn, self._max_chars),
                     )
                 else:
                     subject = "the episode as a whole"
-                    record = await asyncio.to_thread(quote_episode, episode, self._max_chars)
+                    record = await asyncio.to_thread(quote_episode, transcript, self._max_chars)
                 question = Question(subject, rubric.goal_text, asked, record)
                 judged, summary = await self._ask(
-                    question, turn.number if turn else len(episode.turns)
+                    question, turn.number if turn else len(transcript.turns)
                 )
             marks = marks | judged
         scores = {name: mark.score for name, mark in marks.items()}

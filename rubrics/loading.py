@@ -1,15 +1,15 @@
 """Rubrics from JSON, YAML, TOML and Python. Only for trusted input: a string may name a file."""
 
 import os
-import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from rubrics.model import BadRubric, Rubric, RubricBundle
-from taskapps.documents import read_document, read_text
+from taskapps.documents import read_document
+from taskapps.errors import BadData
+from taskapps.imports import import_file
 from taskapps.jsontext import loads
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | Rubric
@@ -59,12 +59,10 @@ def _parse(text: str) -> object:
 
 
 def _run(path: Path) -> object:
-    code, name = read_text(path), f"taskapps_rubric_{path.stem}"
-    module = ModuleType(name)
-    module.__file__ = str(path)
-    sys.modules[name] = module  # dataclasses look their module up
     try:
-        exec(compile(code, path, "exec"), vars(module))
+        module = import_file(path, "rubric")
+    except BadData:
+        raise
     except Exception as error:
         raise BadRubric(f"{path} raised {type(error).__name__}: {error}") from error
     for wanted in ("RUBRICS", "RUBRIC"):

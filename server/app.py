@@ -7,15 +7,14 @@ from importlib.metadata import version
 from fastapi import FastAPI
 
 from server import startup
-from server.evaluation import scores
 from server.keys import ApiKeys
 from server.openenv import routes as openenv
 from server.openenv.tokens import TokenExchange, check_tokens
-from server.routes import about, episodes, proxy, rollouts, viewer
+from server.routes import about, episodes, proxy, rollouts, scores, viewer
+from server.routes.declaring import APP_PREFIX
 from server.routes.errors import install_error_handlers
 from server.routes.gate import Gate
 from server.routes.openapi import document
-from server.routes.support import APP_PREFIX
 from server.service import open_service
 from server.settings import Settings, load_env_files
 from taskapps.registry import Registry
@@ -32,7 +31,7 @@ def create_app(settings: Settings | None = None, registry: Registry | None = Non
             app.state.keys = ApiKeys.load(chosen.home)
             check_tokens(chosen, app.state.keys)
             async with open_service(chosen, registry) as service:
-                app.state.service = service
+                app.state.service, app.state.app_roots = service, service.registry.labels
                 startup.prepare_process()
                 startup.announce(service, app.state.keys)
                 yield

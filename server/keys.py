@@ -1,4 +1,4 @@
-"""The server's API keys: where they come from, and whether a request holds one."""
+"""The server's API keys: generating one, and whether a request holds one."""
 
 import hashlib
 import hmac
@@ -11,20 +11,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from server.settings import secret_variable, split_commas
+from server.settings import split_commas
 from taskapps.errors import BadData
-
-KEY_VARIABLE = "ENVIRONMENT_API_KEY"
-KEY_FILE = "api-key"
-
-
-def find_key(home: Path) -> str | None:
-    """The key of a server that has these settings, if it has one yet."""
-    if key := secret_variable(KEY_VARIABLE):
-        return key
-    with suppress(FileNotFoundError):
-        return (home / KEY_FILE).read_text(encoding="utf-8-sig").strip() or None
-    return None
+from taskapps.keys import KEY_FILE, KEY_VARIABLE, find_key, secret_variable
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from pydantic import (
 
 from taskapps.documents import read_text
 from taskapps.errors import BadData
+from taskapps.keys import DEFAULT_HOME
 
 PREFIX = "TASKAPPS_"
 
@@ -39,7 +40,7 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, validate_default=True, allow_inf_nan=False)
 
     home: Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())] = Path(
-        "~/.taskapps"
+        DEFAULT_HOME
     )
     db_url: str | None = Field(None, repr=False)
     apps: Names = ()
@@ -71,12 +72,6 @@ class Settings(BaseModel):
     def database(self) -> str:
         """A URL, or the path of a SQLite file."""
         return self.db_url or str(self.home / "traces.db")
-
-
-def secret_variable(name: str) -> str | None:
-    """A key from the environment, also under the `dev_` names that synth-ai reads."""
-    values = (os.environ.get(key, "") for key in (name, f"dev_{name.lower()}", f"DEV_{name}"))
-    return next((value.strip() for value in values if value.strip()), None)
 
 
 def load_env_files(paths: Sequence[Path] = ()) -> None:

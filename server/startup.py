@@ -6,12 +6,13 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from server.keys import KEY_VARIABLE, ApiKeys
+from server.keys import ApiKeys
 from server.logs import configure_logging
 from server.openenv.tokens import check_tokens
 from server.service import Service, open_service
 from server.settings import Settings
 from taskapps.errors import TaskAppError
+from taskapps.keys import KEY_VARIABLE
 
 log = logging.getLogger("taskapps")
 

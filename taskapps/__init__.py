@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from taskapps.apps import TaskApp, require_package
-    from taskapps.client import SyncTaskAppClient, TaskAppClient
+    from taskapps.client import TaskAppClient
     from taskapps.environment import Environment, Options
     from taskapps.episode import Episode, Turn
     from taskapps.errors import BadData, BadRequest, InvalidCall, TaskAppError, Unavailable
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from taskapps.parsing import without_thinking
     from taskapps.questions import QuestionTask
     from taskapps.registry import register_task_app
+    from taskapps.sync_client import SyncTaskAppClient
     from taskapps.tools import tool
     from taskapps.transcript import Transcript, TranscriptTurn
     from taskapps.values import Frame, Observation, Outcome, Sampling, Step, Task, ToolCall
@@ -61,6 +62,7 @@ _MODULES = (
     "episode",
     "questions",
     "client",
+    "sync_client",
 )
 
 

@@ -1,26 +1,13 @@
 """The `taskapps` command, which lives in `server.cli`."""
 
 import importlib
-import sys
-from importlib.machinery import ModuleSpec, PathFinder
-from pathlib import Path
 from typing import Any
 
-OUR_PACKAGES = ("server", "envs", "rubrics")
-
-
-class OurPackagesFirst:
-    """Users' projects have folders of these names, which may come first on the path."""
-
-    @staticmethod
-    def find_spec(name: str, *_: object) -> ModuleSpec | None:
-        if name in OUR_PACKAGES:
-            return PathFinder.find_spec(name, [str(Path(__file__).parents[1])])
-        return None
+from taskapps.imports import put_our_packages_first
 
 
 def _import_ours(module: str) -> Any:
-    sys.meta_path.insert(0, OurPackagesFirst)
+    put_our_packages_first()
     return importlib.import_module(module)
 
 

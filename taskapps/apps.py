@@ -1,9 +1,9 @@
 """A task app: a name for an environment, which is imported and prepared on first use."""
 
-import importlib
 import importlib.util
 import inspect
 import operator
+import pkgutil
 import sys
 import threading
 import time
@@ -11,7 +11,6 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 from pydantic import ValidationError
 
@@ -106,15 +105,21 @@ class TaskApp:
                     self._failure = (retry_at, self._unavailable(error))
             raise self._failure[1].with_traceback(None)
 
+    def environment_class(self) -> type[Environment]:
+        """Imported but not prepared, so it needs no dataset or simulator. Raises Unavailable."""
+        try:
+            found = self.environment
+            found = pkgutil.resolve_name(found) if isinstance(found, str) else found
+            if not (isinstance(found, type) and issubclass(found, Environment)):
+                raise TypeError(f"{self.environment!r} is not a subclass of Environment.")
+        except Exception as error:
+            raise self._unavailable(error) from error
+        return found
+
     def _load(self) -> LoadedApp:
         if self.check:
             self.check()
-        environment: Any = self.environment
-        if isinstance(environment, str):
-            module, _, name = environment.partition(":")
-            environment = getattr(importlib.import_module(module), name)
-        if not (isinstance(environment, type) and issubclass(environment, Environment)):
-            raise TypeError(f"{self.environment!r} is not a subclass of Environment.")
+        environment = self.environment_class()
         tools = tools_of(environment)
         if not tools:
             raise TypeError(f"{environment.__name__} has no tool: mark a method with @tool.")

@@ -4,6 +4,11 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+MAX_OPS = 100_000
+MAX_CALLS_PER_STEP = 256
+MAX_BATCH = 4096
+
+Seed = Annotated[int, Field(ge=0, lt=2**63)]
 Label = Annotated[str, Field(max_length=512, pattern=r"^[^\x00-\x1f\x7f]*$")]
 Count = Annotated[int, Field(ge=1, le=10**9)]
 
@@ -21,3 +26,22 @@ class RequestBody(BaseModel):
 
 class ReplyBody(BaseModel):
     model_config = ConfigDict(defer_build=True, extra="allow", use_attribute_docstrings=True)
+
+
+class Presentation(RequestBody):
+    """What the model is shown."""
+
+    system_prompt: str | None = None
+    """Replaces the environment's system prompt. An empty one sends none."""
+    use_tools: bool = True
+    """Offer native tools. Calls written as text are read either way."""
+    use_vision: bool | None = None
+    """Add the frame to each observation. Some apps do so by default for known vision models."""
+    image_only_mode: bool = False
+    """Send the frame in place of the text."""
+    frame_size: Annotated[int, Field(ge=16, le=1024)] | None = None
+    """The frame's width in pixels, as nearly as the environment can draw it."""
+    max_history_turns: Count | None = None
+    """Send only the opening and this many of the latest turns."""
+    max_history_images: Count | None = None
+    """Send only this many of the latest frames."""

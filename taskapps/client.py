@@ -1,19 +1,16 @@
-"""A client for a task app's HTTP API, async and sync."""
+"""A client for a task app's HTTP API."""
 
 import asyncio
-import os
 import random
-import threading
 from collections.abc import (
     AsyncGenerator,
     Awaitable,
     Callable,
-    Coroutine,
-    Iterator,
     Mapping,
     Sequence,
 )
-from typing import Annotated, Any, Self, TypeVar, cast
+from functools import partial
+from typing import Annotated, Any, Self, TypeVar
 from urllib.parse import quote
 
 import aiohttp
@@ -33,12 +30,15 @@ from taskapps.contracts import (
     StepResponse,
     TaskInfo,
 )
-from taskapps.errors import TaskAppError
+from taskapps.errors import BadRequest, TaskAppError
 from taskapps.jsontext import JsonObject, dump_bytes, loads
+from taskapps.keys import default_key
 
 Result = TypeVar("Result")
 Body = BaseModel | Mapping[str, Any]
 
+_NOT_BEGUN = ("unreachable", "overloaded")
+_UNANSWERED = (*_NOT_BEGUN, "connection_lost", "server_lost")
 _BATCH_LINE: TypeAdapter[BatchLine] = TypeAdapter(Annotated[BatchLine, Field(discriminator="type")])
 
 
@@ -47,10 +47,11 @@ class TaskAppClient:
 
     Args:
         base_url: The server, or one app of it (`.../apps/math`).
-        api_key: By default `ENVIRONMENT_API_KEY`.
+        api_key: By default `ENVIRONMENT_API_KEY`, or the key that was generated on this machine.
         timeout: Seconds to wait for one reply.
         retries: How often to try again when the server is unreachable or overloaded. Only
-            requests that it has not begun are repeated.
+            requests that it has not begun are repeated, unless they have an `idempotency_key`:
+            those happen once, so they are also repeated when the connection or the server is lost.
     """
 
     def __init__(
@@ -58,7 +59,7 @@ class TaskAppClient:
     ) -> None:
         self.base_url = base_url.strip().rstrip("/")
         self.env = EnvClient(self)
-        key = (api_key or os.environ.get("ENVIRONMENT_API_KEY", "")).strip()
+        key = (api_key or default_key() or "").strip()
         # As a bearer token, because aiohttp keeps that from a redirect to another origin.
         self._headers = {"authorization": f"Bearer {key}", "content-type": "application/json"}
         self._timeout = aiohttp.ClientTimeout(total=timeout, sock_connect=10)
@@ -89,14 +90,18 @@ class TaskAppClient:
         found = await self.request("GET", f"/task_info?{query}")
         return [TaskInfo.model_validate(each) for each in (found if len(seeds) > 1 else [found])]
 
-    async def rollout(self, request: RolloutRequest | Mapping[str, Any]) -> RolloutResponse:
-        return RolloutResponse.model_validate(await self.request("POST", "/rollout", request))
+    async def rollout(
+        self, request: RolloutRequest | Mapping[str, Any], *, idempotency_key: str | None = None
+    ) -> RolloutResponse:
+        reply = await self.request("POST", "/rollout", request, idempotency_key=idempotency_key)
+        return RolloutResponse.model_validate(reply)
 
     async def batch(
         self, request: BatchRequest | Mapping[str, Any]
     ) -> AsyncGenerator[BatchLine, None]:
         """Results, failures and groups as they finish. Leaving early cancels the rest."""
-        async with await self._open("POST", "/rollout/batch", request) as response:
+        opening = partial(self._open, "POST", "/rollout/batch", request)
+        async with await self._retrying(opening, _NOT_BEGUN) as response:
             pending = bytearray()
             while chunk := await self._reading(response.content.readany()):
                 pending += chunk
@@ -109,9 +114,13 @@ class TaskAppClient:
                     yield line
         raise TaskAppError("The batch broke off.", code="connection_lost", status=502)
 
-    async def submit(self, request: RolloutRequest | Mapping[str, Any]) -> RolloutJob:
+    async def submit(
+        self, request: RolloutRequest | Mapping[str, Any], *, idempotency_key: str | None = None
+    ) -> RolloutJob:
         """Start a rollout without waiting for it."""
-        return RolloutJob.model_validate(await self.request("POST", "/rollout?wait=false", request))
+        path = "/rollout?wait=false"
+        reply = await self.request("POST", path, request, idempotency_key=idempotency_key)
+        return RolloutJob.model_validate(reply)
 
     async def poll(self, job_id: str) -> RolloutJob:
         return RolloutJob.model_validate(await self.request("GET", f"/rollout/{quote(job_id)}"))
@@ -119,24 +128,42 @@ class TaskAppClient:
     async def cancel(self, job_id: str) -> RolloutJob:
         return RolloutJob.model_validate(await self.request("DELETE", f"/rollout/{quote(job_id)}"))
 
-    async def request(self, method: str, path: str, body: Body | None = None) -> Any:
+    async def request(
+        self,
+        method: str,
+        path: str,
+        body: Body | None = None,
+        *,
+        idempotency_key: str | None = None,
+    ) -> Any:
         """Any route, as plain JSON."""
-        async with await self._open(method, path, body) as response:
-            return _parse(await self._reading(response.read()), response.status)
 
-    async def _open(self, method: str, path: str, body: Body | None) -> aiohttp.ClientResponse:
-        """A successful response, with its body still to read."""
+        async def exchange() -> Any:
+            async with await self._open(method, path, body, idempotency_key) as response:
+                return _parse(await self._reading(response.read()), response.status)
+
+        return await self._retrying(exchange, _UNANSWERED if idempotency_key else _NOT_BEGUN)
+
+    async def _retrying(
+        self, send: Callable[[], Awaitable[Result]], codes: Sequence[str]
+    ) -> Result:
         attempt = 0
         while True:
             try:
-                return await self._open_once(method, path, body)
+                return await send()
             except TaskAppError as error:
-                if error.code not in ("unreachable", "overloaded") or attempt >= self._retries:
+                if error.code not in codes or attempt >= self._retries:
                     raise
             await asyncio.sleep(min(0.25 * 2**attempt, 8) * random.uniform(1, 1.5))
             attempt += 1
 
-    async def _open_once(self, method: str, path: str, body: Body | None) -> aiohttp.ClientResponse:
+    async def _open(
+        self, method: str, path: str, body: Body | None, key: str | None = None
+    ) -> aiohttp.ClientResponse:
+        """A successful response, with its body still to read."""
+        if key and not (key.isascii() and key.isprintable()):
+            raise BadRequest("idempotency_key must be one line of ASCII.")
+        headers = self._headers | ({"idempotency-key": key} if key else {})
         if self._http is None:
             # Idle connections go before uvicorn's 5 s would cut them under a request.
             connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=3)
@@ -145,7 +172,7 @@ class TaskAppClient:
         data = None if fields is None else dump_bytes(fields)
         response = await self._reading(
             self._http.request(
-                method, self.base_url + path, data=data, headers=self._headers, max_redirects=50
+                method, self.base_url + path, data=data, headers=headers, max_redirects=50
             )
         )
         if response.status >= 400:
@@ -178,8 +205,14 @@ class EnvClient:
     ) -> InitializeResponse:
         return InitializeResponse.model_validate(await self._post(app, "initialize", request or {}))
 
-    async def step(self, app: str, request: StepRequest | Mapping[str, Any]) -> StepResponse:
-        return StepResponse.model_validate(await self._post(app, "step", request))
+    async def step(
+        self,
+        app: str,
+        request: StepRequest | Mapping[str, Any],
+        *,
+        idempotency_key: str | None = None,
+    ) -> StepResponse:
+        return StepResponse.model_validate(await self._post(app, "step", request, idempotency_key))
 
     async def fork(self, app: str, request: ForkRequest | Mapping[str, Any]) -> InitializeResponse:
         return InitializeResponse.model_validate(await self._post(app, "fork", request))
@@ -187,97 +220,9 @@ class EnvClient:
     async def terminate(self, app: str, request: Mapping[str, Any]) -> None:
         await self._post(app, "terminate", request)
 
-    async def _post(self, app: str, action: str, body: Body) -> Any:
-        return await self._client.request("POST", f"/env/{quote(app, safe='')}/{action}", body)
-
-
-class SyncTaskAppClient:
-    """`TaskAppClient` for code with no event loop. Threads may share one."""
-
-    def __init__(
-        self, base_url: str, api_key: str | None = None, *, timeout: float = 3660, retries: int = 5
-    ) -> None:
-        self._client = TaskAppClient(base_url, api_key, timeout=timeout, retries=retries)
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
-        self._thread.start()
-        self.env = SyncEnvClient(self._client.env, self._wait)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        if not self._loop.is_closed():
-            self._wait(self._client.close())
-            self._loop.call_soon_threadsafe(self._loop.stop)
-            self._thread.join()
-            self._loop.close()
-
-    def health(self) -> JsonObject:
-        return self._wait(self._client.health())
-
-    def info(self) -> InfoResponse:
-        return self._wait(self._client.info())
-
-    def task_info(self, seeds: Sequence[int]) -> list[TaskInfo]:
-        return self._wait(self._client.task_info(seeds))
-
-    def rollout(self, request: RolloutRequest | Mapping[str, Any]) -> RolloutResponse:
-        return self._wait(self._client.rollout(request))
-
-    def batch(self, request: BatchRequest | Mapping[str, Any]) -> Iterator[BatchLine]:
-        lines = self._client.batch(request)
-
-        async def next_line() -> BatchLine | None:
-            return await anext(lines, None)
-
-        try:
-            while line := self._wait(next_line()):
-                yield line
-        finally:
-            if not self._loop.is_closed():
-                asyncio.run_coroutine_threadsafe(lines.aclose(), self._loop)
-
-    def submit(self, request: RolloutRequest | Mapping[str, Any]) -> RolloutJob:
-        return self._wait(self._client.submit(request))
-
-    def poll(self, job_id: str) -> RolloutJob:
-        return self._wait(self._client.poll(job_id))
-
-    def cancel(self, job_id: str) -> RolloutJob:
-        return self._wait(self._client.cancel(job_id))
-
-    def request(self, method: str, path: str, body: Body | None = None) -> Any:
-        return self._wait(self._client.request(method, path, body))
-
-    def _wait(self, work: Coroutine[Any, Any, Result]) -> Result:
-        future = asyncio.run_coroutine_threadsafe(work, self._loop)
-        try:
-            return future.result()
-        finally:
-            future.cancel()  # on Ctrl-C, so that the server stops too
-
-
-class SyncEnvClient:
-    def __init__(self, env: EnvClient, wait: Callable[[Coroutine[Any, Any, Any]], Any]) -> None:
-        self._env, self._wait = env, wait
-
-    def initialize(
-        self, app: str, request: InitializeRequest | Mapping[str, Any] | None = None
-    ) -> InitializeResponse:
-        return cast(InitializeResponse, self._wait(self._env.initialize(app, request)))
-
-    def step(self, app: str, request: StepRequest | Mapping[str, Any]) -> StepResponse:
-        return cast(StepResponse, self._wait(self._env.step(app, request)))
-
-    def fork(self, app: str, request: ForkRequest | Mapping[str, Any]) -> InitializeResponse:
-        return cast(InitializeResponse, self._wait(self._env.fork(app, request)))
-
-    def terminate(self, app: str, request: Mapping[str, Any]) -> None:
-        self._wait(self._env.terminate(app, request))
+    async def _post(self, app: str, action: str, body: Body, key: str | None = None) -> Any:
+        path = f"/env/{quote(app, safe='')}/{action}"
+        return await self._client.request("POST", path, body, idempotency_key=key)
 
 
 def _parse(content: bytes, status: int) -> Any:

@@ -4,16 +4,50 @@ from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field
 
-from taskapps.bodies import Count, ReplyBody, RequestBody
-from taskapps.bodies import Label as Label
+from taskapps.bodies import (
+    MAX_BATCH,
+    MAX_OPS,
+    Count,
+    Label,
+    Presentation,
+    ReplyBody,
+    RequestBody,
+    Seed,
+)
 from taskapps.jsontext import JsonObject
 from taskapps.judge_config import JudgeConfig, RubricConfig
 
-MAX_OPS = 100_000
-MAX_CALLS_PER_STEP = 256
-MAX_BATCH = 4096
+__all__ = [
+    "AppStatus",
+    "BatchEnd",
+    "BatchFailure",
+    "BatchGroup",
+    "BatchLine",
+    "BatchRequest",
+    "BatchResult",
+    "ForkRequest",
+    "InfoResponse",
+    "InitializeRequest",
+    "InitializeResponse",
+    "PolicyConfig",
+    "RolloutEnvSpec",
+    "RolloutJob",
+    "RolloutMetrics",
+    "RolloutPolicySpec",
+    "RolloutRecordConfig",
+    "RolloutRequest",
+    "RolloutResponse",
+    "RolloutSafetyConfig",
+    "RolloutStep",
+    "RolloutTrajectory",
+    "StepRequest",
+    "StepResponse",
+    "StopReason",
+    "TaskInfo",
+    "TerminateRequest",
+    "TokenSequence",
+]
 
-Seed = Annotated[int, Field(ge=0, lt=2**63)]
 StopReason = Literal[
     "terminated",  # the task ended
     "truncated",  # a limit of the environment
@@ -26,25 +60,6 @@ StopReason = Literal[
     "cancelled",  # the caller went away
     "error",
 ]
-
-
-class Presentation(RequestBody):
-    """What the model is shown."""
-
-    system_prompt: str | None = None
-    """Replaces the environment's system prompt. An empty one sends none."""
-    use_tools: bool = True
-    """Offer native tools. Calls written as text are read either way."""
-    use_vision: bool | None = None
-    """Add the frame to each observation. Some apps do so by default for known vision models."""
-    image_only_mode: bool = False
-    """Send the frame in place of the text."""
-    frame_size: Annotated[int, Field(ge=16, le=1024)] | None = None
-    """The frame's width in pixels, as nearly as the environment can draw it."""
-    max_history_turns: Count | None = None
-    """Send only the opening and this many of the latest turns."""
-    max_history_images: Count | None = None
-    """Send only this many of the latest frames."""
 
 
 class PolicyConfig(Presentation):

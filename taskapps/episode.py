@@ -9,6 +9,7 @@ from types import TracebackType
 from typing import Any, Self
 
 from taskapps.apps import LoadedApp, TaskApp
+from taskapps.environment import Environment
 from taskapps.errors import Conflict, EnvironmentFault, InvalidCall, InvalidKind
 from taskapps.execution import guarded, runner_for
 from taskapps.jsontext import JsonObject, dump_bytes, loads
@@ -45,6 +46,12 @@ class Turn:
 class Episode:
     """An environment in play. Use it as `async with await Episode.start(app, seed) as episode`."""
 
+    environment: Environment
+    task: Task
+    turns: list[Turn]
+    total_reward: float
+    achievements: list[str]
+
     def __init__(self, app: TaskApp, loaded: LoadedApp, seed: int, config: JsonObject) -> None:
         self.app = app
         self.loaded = loaded
@@ -55,9 +62,9 @@ class Episode:
         self.environment = guarded(loaded.environment)
         self.environment.options = options
         self.task = Task(str(seed))
-        self.turns: list[Turn] = []
+        self.turns = []
         self.total_reward = 0.0
-        self.achievements: list[str] = []
+        self.achievements = []
         self._data: JsonObject = {}
         self._runner = runner_for(loaded, self.environment)
         self._closed = False

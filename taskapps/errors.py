@@ -28,6 +28,8 @@ class TaskAppError(Exception):
 
     status = 500
     code = "internal_error"
+    message: str
+    details: dict[str, Any]
 
     def __init__(
         self, message: str, *, code: str | None = None, status: int | None = None, **details: Any

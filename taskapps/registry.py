@@ -1,14 +1,11 @@
 """Which apps exist: `register_task_app`, and discovery by entry point and by file."""
 
-import hashlib
 import importlib
-import importlib.util
 import re
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
-from importlib.machinery import SourceFileLoader
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 
@@ -16,9 +13,9 @@ from taskapps.apps import TaskApp
 from taskapps.documents import did_you_mean
 from taskapps.environment import Environment
 from taskapps.errors import BadData, NotFound, Unavailable
+from taskapps.imports import import_file, module_name
 
 ENTRY_POINT_GROUP = "taskapps.apps"
-FILE_MODULE_PREFIX = "taskapps_plugin_"
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 # Every registration of this process, with the modules that were being imported at the time.
@@ -59,8 +56,8 @@ class Registry:
         self.apps = list(dict.fromkeys(apps))
         self._by_name: dict[str, TaskApp] = {}
         for app in self.apps:
-            for label in (app.name, *app.aliases):
-                owner = self._by_name.setdefault(label.lower(), app)
+            for label in _labels(app):
+                owner = self._by_name.setdefault(label, app)
                 if owner is not app:
                     raise BadData(
                         f"The name {label!r} is registered twice: by {_origin(owner)} and by "
@@ -77,11 +74,27 @@ class Registry:
             apps += _file_apps(Path(item)) if item.lower().endswith(".py") else _named_apps(item)
         return cls(apps)
 
+    @classmethod
+    def with_installed(cls, selection: Sequence[str]) -> "Registry":
+        """For commands that name their apps: `selection`, and every other that is installed."""
+        chosen = cls.discover(selection) if selection else cls([])
+        others = (app for app in _installed_apps() if chosen.labels.isdisjoint(_labels(app)))
+        return cls([*chosen, *others])
+
+    @property
+    def labels(self) -> frozenset[str]:
+        """Every name and alias, in lower case."""
+        return frozenset(self._by_name)
+
     def get(self, name: str) -> TaskApp:
         return self._by_name.get(name.lower()) or _refuse_unknown(name, self.apps)
 
     def __iter__(self) -> Iterator[TaskApp]:
         return iter(self.apps)
+
+
+def _labels(app: TaskApp) -> list[str]:
+    return [label.lower() for label in (app.name, *app.aliases)]
 
 
 def _refuse_unknown(name: str, apps: Sequence[TaskApp]) -> TaskApp:
@@ -134,7 +147,7 @@ def _raise_unavailable(message: str) -> None:
 
 def _named_apps(name: str) -> list[TaskApp]:
     installed = _installed_apps()
-    known = [app for app in installed if name.lower() in map(str.lower, (app.name, *app.aliases))]
+    known = [app for app in installed if name.lower() in _labels(app)]
     return known or [_refuse_unknown(name, installed)]
 
 
@@ -142,18 +155,11 @@ def _file_apps(path: Path) -> list[TaskApp]:
     path = path.expanduser().resolve()
     if not path.is_file():
         raise BadData(f"The plugin file {path} does not exist.")
-    # Not the file's own name, which may be that of another module (math.py).
-    name = FILE_MODULE_PREFIX + hashlib.sha256(bytes(path)).hexdigest()[:12]
+    name = module_name(path, "plugin")
     if name not in sys.modules:
-        spec = importlib.util.spec_from_loader(name, SourceFileLoader(name, str(path)))
-        assert spec and spec.loader
-        if str(path.parent) not in sys.path:
-            sys.path.append(str(path.parent))  # last: its neighbours may not hide our modules
-        sys.modules[name] = importlib.util.module_from_spec(spec)
         try:
-            spec.loader.exec_module(sys.modules[name])
+            import_file(path, "plugin")
         except Exception as error:
-            del sys.modules[name]
             _registered[:] = [entry for entry in _registered if name not in entry[1]]
             place = _place_of(error, path)
             raise BadData(f"{place}: the plugin failed to load: {error!r}") from error

@@ -13,12 +13,13 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 from taskapps.environment import Environment
 from taskapps.errors import EnvironmentFault, InvalidCall, TaskAppError
 from taskapps.execution import CHANGES_ITS_ARGUMENT, awaited, guarded, method_of
-from taskapps.registry import FILE_MODULE_PREFIX, Registry
+from taskapps.imports import import_file, module_name, put_our_packages_first, search
 
 
 def main() -> None:
@@ -53,10 +54,13 @@ class _Worker:
     def __init__(self) -> None:
         self._loop = asyncio.Runner()
 
-    def load(self, path: list[str], module: str, file: str, name: str) -> None:
+    def load(self, path: list[str], ours_first: bool, module: str, file: str, name: str) -> None:
         sys.path[:] = path
-        if module.startswith(FILE_MODULE_PREFIX):
-            Registry.discover([file])
+        search()
+        if ours_first:
+            put_our_packages_first()
+        if module == module_name(Path(file), "plugin"):
+            import_file(Path(file), "plugin")
         self._class: type[Environment] = operator.attrgetter(name)(importlib.import_module(module))
         self._class.prepare()
 

@@ -16,6 +16,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from taskapps.errors import EnvironmentFault, Unavailable
+from taskapps.imports import OurPackagesFirst
 
 MAX_WORKERS_PER_APP = 256
 MAX_IDLE_WORKERS = 16
@@ -85,7 +86,8 @@ class WorkerPool:
                     pass
                 return worker
             worker = Worker(self._variables)
-            worker.exchange("Starting", (sys.path, *self._source), START_TIMEOUT_S)
+            imports = (sys.path, OurPackagesFirst in sys.meta_path)
+            worker.exchange("Starting", (*imports, *self._source), START_TIMEOUT_S)
             return worker
         except BaseException:
             self._room.release()

@@ -3,6 +3,7 @@
 from rich.console import Console
 from rich.text import Text
 
+from server.console import plain
 from taskapps.checking import Finding, Report
 from taskapps.jsontext import JsonObject
 
@@ -32,7 +33,9 @@ def show_report(report: Report) -> None:
     ):
         for finding in findings:
             console.print(
-                Text.assemble((f"  {label}: ", style), f"{finding.problem}\n    {finding.remedy}")
+                Text.assemble(
+                    (f"  {label}: ", style), plain(f"{finding.problem}\n    {finding.remedy}")
+                )
             )
     if report.rewards:
         console.print("  Mean reward of")
@@ -46,4 +49,4 @@ def show_server_checks(results: list[JsonObject]) -> None:
     console = Console(highlight=False, soft_wrap=True)
     for result in results:
         verdict = ("ok    ", "green") if result["passed"] else ("FAILED", "red")
-        console.print(Text.assemble(verdict, f" {result['check']}: {result['detail']}"))
+        console.print(Text.assemble(verdict, plain(f" {result['check']}: {result['detail']}")))

@@ -9,15 +9,13 @@ from dataclasses import dataclass
 
 from aiohttp import web
 from pydantic import ValidationError
-from yarl import URL
 
+from server.inference.urls import is_loopback
 from taskapps.checking.arguments import random_call
 from taskapps.client import TaskAppClient
 from taskapps.contracts import RolloutResponse
 from taskapps.errors import TaskAppError
 from taskapps.jsontext import JsonObject, describe_problems, dumps
-
-LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,7 +92,7 @@ async def _steps(client: TaskAppClient) -> str:
 async def _rollouts(client: TaskAppClient, smoke: Smoke) -> str:
     info, slots = await client.info(), asyncio.Semaphore(smoke.parallel)
     # The stand-in listens on loopback only, so a server elsewhere cannot call it.
-    is_near = URL(client.base_url).host in LOOPBACK
+    is_near = is_loopback(client.base_url)
 
     async def one(seed: int) -> RolloutResponse:
         cid, chance = f"smoke-{uuid.uuid4()}", random.Random(seed)

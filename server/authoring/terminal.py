@@ -1,17 +1,17 @@
 """`taskapps play`: be the policy, and see the very messages that a model is sent."""
 
 import asyncio
-import re
 import shlex
 from pathlib import Path
 
 from rich.console import Console
 from rich.text import Text
 
+from server.console import plain
 from server.rollouts.host import new_record
 from server.rollouts.session import Session
 from taskapps.apps import TaskApp
-from taskapps.contracts import Presentation
+from taskapps.bodies import Presentation
 from taskapps.episode import Episode
 from taskapps.jsontext import JsonObject, dumps, loads
 from taskapps.parsing import read_call, text_of
@@ -21,7 +21,6 @@ HELP = (
     "Type a call as `tool name=value` or `tool value`, or anything else as a model's reply. "
     "`:baseline` plays the app's own move, and `:quit` ends."
 )
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 async def play_by_hand(
@@ -58,7 +57,7 @@ def _status(episode: Episode) -> str:
 
 
 def _show(console: Console, role: str, text: str) -> None:
-    console.print(Text.assemble((f"{role}\n", "bold cyan"), _CONTROL.sub("\ufffd", text), "\n"))
+    console.print(Text.assemble((f"{role}\n", "bold cyan"), plain(text), "\n"))
 
 
 async def _take_turn(console: Console, session: Session) -> bool:
@@ -74,7 +73,7 @@ async def _take_turn(console: Console, session: Session) -> bool:
             session.episode.ask("baseline") if line == ":baseline" else _typed_call(session, line)
         )
         if call:
-            console.print(f"{call.name} {dumps(call.arguments)}", style="dim", markup=False)
+            console.print(plain(f"{call.name} {dumps(call.arguments)}", "dim"))
             await session.play([call])
             return True
         if line.startswith(":") or not line:

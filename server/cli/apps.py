@@ -6,7 +6,15 @@ from typing import Annotated
 
 import typer
 
-from server.cli.options import DEFAULT_PORT, ApiKey, AsJson, EnvFiles, TraceDb, load_settings
+from server.cli.options import (
+    DEFAULT_PORT,
+    ApiKey,
+    AsJson,
+    EnvFiles,
+    TraceDb,
+    app_url,
+    load_settings,
+)
 
 Apps = Annotated[
     list[str] | None,
@@ -101,16 +109,13 @@ def info(
     env_file: EnvFiles = None,
 ) -> None:
     """Ask a running server about an app or its tasks."""
-    from urllib.parse import quote
 
     from rich.console import Console
 
-    from server.keys import find_key
-    from taskapps.client import SyncTaskAppClient
+    from taskapps.sync_client import SyncTaskAppClient
 
-    settings = load_settings(env_file)
-    base = url.rstrip("/") + (f"/apps/{quote(app, safe='')}" if app else "")
-    with SyncTaskAppClient(base, api_key or find_key(settings.home), retries=0) as client:
+    load_settings(env_file)
+    with SyncTaskAppClient(app_url(url, app), api_key, retries=0) as client:
         shown = (
             [task.model_dump() for task in client.task_info(seed)]
             if seed

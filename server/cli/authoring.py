@@ -2,14 +2,12 @@
 
 import shlex
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
-from server.cli.options import ApiKey, AsJson, EnvFiles, load_settings
-
-EnvConfig = Annotated[str, Option("--env-config", help="The app's options, as a JSON object.")]
+from server.cli.options import ApiKey, AsJson, EnvConfig, EnvFiles, app_url, load_settings
 
 
 def register(cli: typer.Typer) -> None:
@@ -37,10 +35,10 @@ def new(
 def check(
     app: Annotated[str | None, Argument(help="An app or a plugin file.")] = None,
     seeds: Annotated[int, Option(min=1, max=1000, help="How many tasks to play.")] = 3,
-    turns: Annotated[
-        int, Option("--turns", "--max-steps", min=1, max=1000, help="The most in an episode.")
+    max_turns: Annotated[
+        int, Option("--max-turns", "--max-steps", min=1, max=1000, help="The most in an episode.")
     ] = 20,
-    env_config: EnvConfig = "{}",
+    env_config: EnvConfig = None,
     url: Annotated[str | None, Option(help="Try this running server instead.")] = None,
     api_key: ApiKey = None,
     min_instances: Annotated[
@@ -54,19 +52,17 @@ def check(
 ) -> None:
     """Find an environment's faults and audit its reward. Exits with 1 if there are faults."""
     import asyncio
-    from urllib.parse import quote
 
     from server.authoring import display
+    from server.configs import read_pairs
     from taskapps.jsontext import dumps
 
-    settings = load_settings(env_file)
+    load_settings(env_file)
     if url:
         from server.authoring.remote import Smoke, check_server
-        from server.keys import find_key
 
-        base = url.rstrip("/") + (f"/apps/{quote(app, safe='')}" if app else "")
-        smoke = Smoke(min_instances, rollouts, group_size, parallel, turns)
-        results = asyncio.run(check_server(base, api_key or find_key(settings.home), smoke))
+        smoke = Smoke(min_instances, rollouts, group_size, parallel, max_turns)
+        results = asyncio.run(check_server(app_url(url, app), api_key, smoke))
         print(dumps(results)) if as_json else display.show_server_checks(results)
         raise typer.Exit(not all(result["passed"] for result in results))
     if not app:
@@ -74,9 +70,9 @@ def check(
     from taskapps.checking import check_app
     from taskapps.registry import Registry
 
-    config = _json_object(env_config)
+    config = read_pairs(env_config, "--env-config")
     reports = [
-        asyncio.run(check_app(each, seeds=seeds, turns=turns, config=config))
+        asyncio.run(check_app(each, seeds=seeds, max_turns=max_turns, config=config))
         for each in Registry.discover([app])
     ]
     if as_json:
@@ -91,7 +87,7 @@ def play(
         str, Argument(help="An app, or a plugin file, of which the first app is played.")
     ],
     seed: Annotated[int, Option(min=0, max=2**63 - 1)] = 0,
-    env_config: EnvConfig = "{}",
+    env_config: EnvConfig = None,
     tools: Annotated[bool, Option(help="Play as a model that is offered native tools.")] = True,
     frame: Annotated[
         Path | None, Option(help="Play with vision, and keep the latest picture in this PNG file.")
@@ -102,7 +98,8 @@ def play(
     import asyncio
 
     from server.authoring.terminal import play_by_hand
-    from taskapps.contracts import Presentation
+    from server.configs import read_pairs
+    from taskapps.bodies import Presentation
     from taskapps.registry import Registry
 
     load_settings(env_file)
@@ -110,19 +107,7 @@ def play(
         raise typer.BadParameter("--frame must be a file in a folder that exists.")
     shown = Presentation(use_tools=tools, use_vision=frame is not None)
     work = play_by_hand(
-        Registry.discover([app]).apps[0], seed, _json_object(env_config), shown, frame
+        Registry.discover([app]).apps[0], seed, read_pairs(env_config, "--env-config"), shown, frame
     )
     # Not asyncio.run, whose handler would keep Ctrl-C from interrupting the prompt.
     asyncio.new_event_loop().run_until_complete(work)
-
-
-def _json_object(text: str) -> dict[str, Any]:
-    from taskapps.jsontext import loads
-
-    try:
-        value = loads(text)
-    except ValueError:
-        value = None
-    if not isinstance(value, dict):
-        raise typer.BadParameter("--env-config must be a JSON object, such as '{\"level\": 1}'.")
-    return value

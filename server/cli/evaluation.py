@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from server.cli.options import ApiKey, AsJson, EnvFiles, TraceDb, load_settings
+from server.cli.options import ApiKey, AsJson, EnvConfig, EnvFiles, TraceDb, load_settings
 
 Text = str | None
 Pairs = list[str] | None
@@ -34,7 +34,7 @@ def evaluate(
     max_turns: Annotated[int | None, Option(help="For each episode. By default 10.")] = None,
     temperature: float | None = None,
     max_tokens: int | None = None,
-    env_config: Annotated[Pairs, Option(help="An option of the app: name=value.")] = None,
+    env_config: EnvConfig = None,
     policy_config: Annotated[Pairs, Option(help="A key of policy.config: name=value.")] = None,
     metadata: Annotated[Pairs, Option(help="Only seeds whose task has name=value.")] = None,
     metadata_sql: Annotated[Text, Option(help="Only the seeds of a SELECT over tasks.")] = None,
@@ -54,7 +54,9 @@ def evaluate(
     """Play a model on a set of seeds, and report how it did."""
     import json
 
-    from server.evaluation.config import read_judge, read_pairs
+    from server.configs import read_pairs
+    from server.console import warn
+    from server.evaluation.config import read_judge
     from server.evaluation.preparing import prepare
     from taskapps.errors import BadData
 
@@ -74,9 +76,9 @@ def evaluate(
         "max_turns": max_turns,
         "temperature": temperature,
         "max_tokens": max_tokens,
-        "env_config": read_pairs(env_config or (), "--env-config"),
-        "policy_config": read_pairs(policy_config or (), "--policy-config"),
-        "metadata": read_pairs(metadata or (), "--metadata", as_text=True),
+        "env_config": read_pairs(env_config, "--env-config"),
+        "policy_config": read_pairs(policy_config, "--policy-config"),
+        "metadata": read_pairs(metadata, "--metadata", as_text=True),
         "metadata_sql": metadata_sql,
         "judges": [read_judge(each) for each in judge] if judge else None,
         "pass_score": pass_score,
@@ -89,8 +91,7 @@ def evaluate(
         )
     if dry_run:
         described = prepared.describe(run)
-        for warning in described["warnings"]:
-            typer.echo(f"Warning: {warning}", err=True)
+        warn(described["warnings"])
         print(json.dumps(described, indent=2))
         return
 

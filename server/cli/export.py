@@ -90,7 +90,9 @@ def filter_episodes(
     given = dict(locals())
 
     from server.export.command import run_filter
-    from server.export.plan import Plan
+    from server.export.plan import ExportPlan
 
-    options = {name: given[name] for name in Plan.model_fields if given[name] not in (None, [])}
+    options = {
+        name: given[name] for name in ExportPlan.model_fields if given[name] not in (None, [])
+    }
     run_filter(load_settings(env_file), config, options, dry_run=dry_run, as_json=as_json)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from server.cli.options import AsJson, EnvFiles, TraceDb, load_settings
+from server.cli.options import AsJson, EnvFiles, Plugins, TraceDb, load_settings
 
 _PICK, _JUDGE, _SCORE = "Which episodes", "The judge's model", "The score"
 
@@ -48,6 +48,7 @@ def judge(
     max_reward: Annotated[float | None, _option("With at most this reward.", _PICK)] = None,
     limit: Annotated[int | None, _option("At most this many, oldest first.", _PICK, 1)] = None,
     again: Annotated[bool, _option("Also those that have this score already.", _PICK)] = False,
+    plugin: Plugins = None,
     as_json: AsJson = False,
     trace_db: TraceDb = None,
     env_file: EnvFiles = None,
@@ -55,10 +56,10 @@ def judge(
     """Score stored episodes under a rubric. Their rewards and earlier scores are kept."""
     from rubrics import load_rubrics
     from server.judging import command
-    from server.judging.stored import Job
+    from server.judging.stored import Rejudging
     from server.traces.selection import Selection
 
-    settings = load_settings(env_file, trace_db)
+    settings = load_settings(env_file, trace_db, plugin)
     weights, options = command.read_settings(
         config,
         {
@@ -79,7 +80,7 @@ def judge(
         min_reward=min_reward,
         max_reward=max_reward,
     )
-    job = Job(
+    job = Rejudging(
         selection=selection,
         options=options,
         rubrics=load_rubrics(rubric) if rubric else None,

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
+from urllib.parse import quote
 
 import typer
 
@@ -19,14 +20,28 @@ TraceDb = Annotated[
 ]
 ApiKey = Annotated[
     str | None,
-    typer.Option(help="The server's key. By default ENVIRONMENT_API_KEY or the generated one."),
+    typer.Option(help="The server's key. By default ENVIRONMENT_API_KEY, or one generated here."),
+]
+Plugins = Annotated[
+    list[str] | None, typer.Option("--plugin", help="A plugin file that episodes were played on.")
+]
+EnvConfig = Annotated[
+    list[str] | None,
+    typer.Option("--env-config", help="An option of the app as name=value, or several as JSON."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 
 
-def load_settings(env_files: list[Path] | None = None, trace_db: str | None = None) -> "Settings":
+def load_settings(
+    env_files: list[Path] | None = None, trace_db: str | None = None, plugins: Plugins = None
+) -> "Settings":
     from server.settings import Settings, load_env_files
 
     load_env_files(env_files or ())
     settings = Settings.from_environment()
-    return settings.model_copy(update={"db_url": trace_db}) if trace_db else settings
+    changes = {"db_url": trace_db or settings.db_url, "apps": (*(plugins or ()), *settings.apps)}
+    return settings.model_copy(update=changes)
+
+
+def app_url(url: str, app: str | None) -> str:
+    return url.rstrip("/") + (f"/apps/{quote(app, safe='')}" if app else "")

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from server.cli.options import AsJson, EnvFiles, TraceDb, load_settings
+from server.cli.options import AsJson, EnvFiles, Plugins, TraceDb, load_settings
 
 Names = list[str] | None
 
@@ -22,20 +22,19 @@ def replay(
     app: Annotated[Names, Option(help="Only this app.")] = None,
     model: Annotated[Names, Option(help="Only this model.")] = None,
     limit: Annotated[int | None, Option(min=1, max=10**12, help="Only the newest.")] = None,
-    plugin: Annotated[Names, Option(help="A plugin file that episodes were played on.")] = None,
+    plugin: Plugins = None,
     concurrency: Annotated[int, Option(min=1, max=64, help="Episodes at a time.")] = 8,
     as_json: AsJson = False,
     trace_db: TraceDb = None,
     env_file: EnvFiles = None,
 ) -> None:
     """Play stored episodes again, and confirm each observation and reward."""
-    from server.evaluation.replaying import run_replay
+    from server.replay.command import run_replay
     from server.traces.selection import Selection
 
     status = run_replay(
-        load_settings(env_file, trace_db),
+        load_settings(env_file, trace_db, plugin),
         Selection(ids=ids or (), runs=run or (), apps=app or (), models=model or ()),
-        plugins=plugin or (),
         limit=limit,
         concurrency=concurrency,
         as_json=as_json,

@@ -9,7 +9,6 @@ from typer import Option
 from server.cli.options import ApiKey, AsJson, EnvFiles, load_settings
 
 Text = str | None
-INTERRUPTED = 130
 
 
 def register(cli: typer.Typer) -> None:
@@ -36,9 +35,8 @@ def train(
     """Train a model with TRL: GRPO against a task app, or SFT on an export."""
     import json
 
-    from server.evaluation import display
-    from server.evaluation.config import read_pairs
-    from server.keys import find_key
+    from server import console
+    from server.configs import read_pairs
     from server.training import command
     from server.training.config import read_job
     from taskapps.jsontext import dumps, merge
@@ -50,26 +48,26 @@ def train(
         "job": {"data": data and str(data.expanduser().absolute())},
     }
     given = {name: table for name, table in named.items() if any(table.values())}
-    flags = merge(read_pairs(changes or (), "--set"), given)
+    flags = merge(read_pairs(changes, "--set"), given)
     if output:
         flags["output"] = str(output)
     settings = load_settings(env_file)
     job = read_job(config, flags, settings, run=run, kind=kind)
     if dry_run:
         described = job.describe()
-        display.warn(described["warnings"])
+        console.warn(described["warnings"])
         print(json.dumps(described, indent=2))
         return
     try:
-        summary = command.train(job, api_key or find_key(settings.home), resume=resume)
+        summary = command.train(job, api_key, resume=resume)
     except KeyboardInterrupt:
         again = f"repeat the command with --run {job.run} --resume"
-        display.say(f"Interrupted. To go on from the last checkpoint, {again}.", stderr=True)
-        raise typer.Exit(INTERRUPTED) from None
+        console.say(f"Interrupted. To go on from the last checkpoint, {again}.", stderr=True)
+        raise typer.Exit(console.INTERRUPTED) from None
     if as_json:
         print(dumps(summary))
     else:
-        display.say(f"Trained for {summary['steps']} steps. The model is in {summary['model']}")
+        console.say(f"Trained for {summary['steps']} steps. The model is in {summary['model']}")
 
 
 def serve_model(

@@ -5,8 +5,9 @@ import os
 from fastapi import Request
 
 from server.compat.values import http_exception
-from server.keys import KEY_VARIABLE, ApiKeys, find_key
-from server.settings import Settings, secret_variable, split_commas
+from server.keys import ApiKeys
+from server.settings import Settings, split_commas
+from taskapps.keys import KEY_VARIABLE, find_key, secret_variable
 
 
 def normalize_environment_api_key() -> str | None:

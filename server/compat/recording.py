@@ -9,7 +9,8 @@ from server.compat.contracts import RolloutResponse, RolloutStep, RolloutTraject
 from server.compat.values import plain
 from server.rollouts.conversation import Conversation
 from server.traces.records import EpisodeRecord, Trace, TurnRecord, new_episode_id
-from taskapps.contracts import Presentation, StopReason
+from taskapps.bodies import Presentation
+from taskapps.contracts import StopReason
 from taskapps.episode import Turn
 from taskapps.jsontext import JsonObject, dumps
 from taskapps.parsing import read_call

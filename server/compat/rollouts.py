@@ -24,11 +24,12 @@ from server.rollouts.host import new_record
 from server.rollouts.policy import Target, find_target
 from server.rollouts.session import mark_unscored
 from server.routes.support import service_of
-from server.traces.formats import compact_trace, full_trace
 from server.traces.records import EpisodeRecord, Trace
 from server.traces.store import TraceStore
+from server.traces.synth_shapes import compact_trace, full_trace
 from taskapps import contracts
 from taskapps.apps import TaskApp
+from taskapps.bodies import Presentation
 from taskapps.errors import BadRequest, EnvironmentFault, TaskAppError
 from taskapps.jsontext import JsonObject, describe_problems
 
@@ -106,7 +107,7 @@ class OwnLoop:
         record = new_record(
             self.app,
             "rollout",
-            contracts.Presentation(),
+            Presentation(),
             frames=False,
             run_id=request.run_id,
             cid=target.cid,

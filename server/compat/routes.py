@@ -10,14 +10,15 @@ from server.compat.config import ProxyConfig, TaskAppConfig
 from server.compat.contracts import RolloutResponse, TaskInfo
 from server.compat.rollouts import OwnLoop
 from server.compat.values import to_jsonable
-from server.evaluation import scores
-from server.keys import KEY_VARIABLE
 from server.rollouts import describing
-from server.routes import about, proxy, viewer
-from server.routes.support import add_route, json_response, service_of, unless_caller_leaves
-from taskapps.contracts import InfoResponse, RolloutRequest, Seed
+from server.routes import about, proxy, scores, viewer
+from server.routes.declaring import add_route
+from server.routes.support import json_response, service_of, unless_caller_leaves
+from taskapps.bodies import Seed
+from taskapps.contracts import InfoResponse, RolloutRequest
 from taskapps.errors import BadRequest, EnvironmentFault
 from taskapps.jsontext import JsonObject, describe_problems, merge
+from taskapps.keys import KEY_VARIABLE
 
 ROLLOUT_PATH = "/rollout"
 PROXY_PATHS = {"openai": "/proxy/v1/chat/completions", "groq": "/proxy/groq/v1/chat/completions"}

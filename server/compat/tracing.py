@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from server.export.output import draft_of
-from server.export.plan import Plan
+from server.export.plan import ExportPlan
 from server.export.rows import RowBuilder
 from server.logs import current_episode
 from server.settings import Settings
@@ -92,7 +92,7 @@ def unique_sft_path(base_dir: str, *, run_id: str) -> Path:
 def write_sft_file(folder: str, traces: list[Trace]) -> None:
     """The rows that `taskapps filter` would give for one rollout."""
     path = _sft_path(folder, traces[0].episode.run_id)
-    builder = RowBuilder(Plan(output=path), Counter())
+    builder = RowBuilder(ExportPlan(output=path), Counter())
     if rows := [row for trace in traces for row in builder.rows(trace)]:
         with draft_of(path) as draft:
             for row in rows:

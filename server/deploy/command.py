@@ -1,11 +1,11 @@
 """`taskapps deploy` for Ray and Modal: show the plan, then hand it to the engine."""
 
 from server.deploy.modal_image import check_packages
-from server.deploy.plan import Plan
+from server.deploy.plan import DeployPlan
 from taskapps.apps import require_package
 
 
-def show(plan: Plan, *, every_file: bool) -> None:
+def show(plan: DeployPlan, *, every_file: bool) -> None:
     if plan.runtime == "modal":
         check_packages(plan)
     for label, text in [("Runtime", plan.runtime), *plan.describe()]:
@@ -15,7 +15,7 @@ def show(plan: Plan, *, every_file: bool) -> None:
                 print(f"{'':<12} {name}")
 
 
-def deploy(plan: Plan) -> None:
+def deploy(plan: DeployPlan) -> None:
     from server.deploy import modal_service, ray_serve
 
     require_package(plan.runtime, install=f"pip install '.[{plan.runtime}]'")

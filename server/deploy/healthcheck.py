@@ -4,8 +4,8 @@ import sys
 from contextlib import closing
 from http.client import HTTPConnection, HTTPException
 
-from server.keys import find_key
 from server.settings import Settings, load_env_files
+from taskapps.keys import find_key
 
 TIMEOUT_S = 8
 

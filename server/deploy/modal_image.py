@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from server.deploy.bundle import Bundle, absolute, unzip, zipped
-from server.deploy.plan import MAX_BYTES, Plan
+from server.deploy.plan import MAX_BYTES, DeployPlan
 from server.deploy.wheel import ROOT, write_wheel
 from taskapps.errors import BadData
 from taskapps.registry import ENTRY_POINT_GROUP
@@ -17,7 +17,7 @@ BUILD_FOLDER = "/opt/taskapps/build"
 WORKING_FOLDER = "/opt/taskapps/files"
 
 
-def check_packages(plan: Plan) -> None:
+def check_packages(plan: DeployPlan) -> None:
     """Refuse now what would otherwise fail minutes into a build, or as a container starts."""
     for item in plan.options.pip:
         if _is_path(item) and not absolute(item).exists():
@@ -32,7 +32,7 @@ def check_packages(plan: Plan) -> None:
             )
 
 
-def build_image(plan: Plan, staging: Path) -> Any:
+def build_image(plan: DeployPlan, staging: Path) -> Any:
     """Modal reads `staging` when it deploys, so that must last until then."""
     import modal
 
@@ -60,7 +60,7 @@ def build_image(plan: Plan, staging: Path) -> Any:
     return image.add_local_dir(files, WORKING_FOLDER)
 
 
-def _stage_packages(plan: Plan, folder: Path) -> list[str]:
+def _stage_packages(plan: DeployPlan, folder: Path) -> list[str]:
     """The `--pip` requirements, with those of this machine copied to `folder`."""
     local = Bundle(MAX_BYTES["modal"], plan.bundle.private)
     requirements = []

@@ -13,7 +13,7 @@ from typing import Any
 from fastapi import FastAPI
 
 from server.deploy.modal_image import WORKING_FOLDER, build_image, check_packages
-from server.deploy.plan import DB_VARIABLE, Plan, is_postgres
+from server.deploy.plan import DB_VARIABLE, DeployPlan, is_postgres
 from server.settings import Settings
 from taskapps.errors import BadData, Unavailable
 
@@ -44,7 +44,7 @@ def serve() -> FastAPI:
     return create_app()
 
 
-def build_app(plan: Plan) -> tuple[Any, Any]:
+def build_app(plan: DeployPlan) -> tuple[Any, Any]:
     """The Modal app and its one function. Nothing is sent to Modal until the app is deployed."""
     import modal
 
@@ -85,7 +85,7 @@ def _new_database_file() -> str:
     return f"{VOLUME_FOLDER}/traces-{stamp}-{secrets.token_hex(2)}.db"
 
 
-def deploy(plan: Plan, announce: Callable[[str], None]) -> None:
+def deploy(plan: DeployPlan, announce: Callable[[str], None]) -> None:
     import modal
 
     app, function = build_app(plan)

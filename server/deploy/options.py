@@ -48,7 +48,7 @@ _USED_BY = {
 }
 
 
-class Options(BaseModel):
+class DeployOptions(BaseModel):
     """docs/deployment.md explains each one."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)

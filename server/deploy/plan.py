@@ -11,13 +11,14 @@ from dotenv import dotenv_values
 
 from server.deploy.bundle import Bundle, absolute
 from server.deploy.options import PREFIX as OPTION_PREFIX
-from server.deploy.options import Options, Runtime
+from server.deploy.options import DeployOptions, Runtime
 from server.inference.vendors import BUILT_IN, Vendors
-from server.keys import KEY_FILE, KEY_VARIABLE, ApiKeys
-from server.settings import PREFIX, Settings, load_env_files, secret_variable
+from server.keys import ApiKeys
+from server.settings import PREFIX, Settings, load_env_files
 from server.traces.database import database_url, display_name
 from taskapps.documents import read_text
 from taskapps.errors import BadData
+from taskapps.keys import KEY_FILE, KEY_VARIABLE, secret_variable
 from taskapps.registry import Registry
 
 DB_VARIABLE = "TASKAPPS_DB_URL"
@@ -30,9 +31,9 @@ _THIS_MACHINES = {"TASKAPPS_HOME", "PATH", "HOME", "PYTHONPATH", "VIRTUAL_ENV", 
 
 
 @dataclass(frozen=True)
-class Plan:
+class DeployPlan:
     runtime: Runtime
-    options: Options
+    options: DeployOptions
     settings: Settings
     registry: Registry
     bundle: Bundle
@@ -77,11 +78,11 @@ def is_postgres(location: str) -> bool:
 
 def make_plan(
     runtime: Runtime, apps: Sequence[str] = (), env_files: Sequence[Path] = (), **flags: Any
-) -> Plan:
-    """`flags` are fields of `Options`. Raises BadData for what could not work once deployed."""
+) -> DeployPlan:
+    """`flags` are fields of DeployOptions. Raises BadData for what would fail once deployed."""
     load_env_files(env_files)
     env_files = [path for path in (*env_files, Path(".env")) if path.is_file()]
-    options, settings = Options.read(runtime, **flags), Settings.from_environment()
+    options, settings = DeployOptions.read(runtime, **flags), Settings.from_environment()
     if apps:
         settings = settings.model_copy(update={"apps": tuple(apps)})
     registry = Registry.discover(settings.apps)
@@ -94,7 +95,7 @@ def make_plan(
     private += [*map(absolute, env_files), absolute(settings.database)]
     bundle = Bundle(MAX_BYTES.get(runtime, 0), private)
     if runtime == "local":
-        return Plan(runtime, options, settings, registry, bundle, {})
+        return DeployPlan(runtime, options, settings, registry, bundle, {})
 
     hosted = [_send_app(item, bundle) for item in settings.apps]
     for path in options.include:
@@ -111,10 +112,10 @@ def make_plan(
         variables[DB_VARIABLE] = settings.database
     elif runtime == "ray":
         variables[DB_VARIABLE] = display_name(database_url(settings.database))
-    return Plan(runtime, options, settings, registry, bundle, variables)
+    return DeployPlan(runtime, options, settings, registry, bundle, variables)
 
 
-def _check_database(runtime: Runtime, options: Options, settings: Settings) -> None:
+def _check_database(runtime: Runtime, options: DeployOptions, settings: Settings) -> None:
     url = database_url(settings.database)
     remedy = f"Set {DB_VARIABLE} to a PostgreSQL URL"
     if is_postgres(settings.database):
@@ -145,7 +146,7 @@ def _variable_prefix(name: str) -> str:
 
 
 def _names_to_send(
-    own: tuple[str, ...], options: Options, settings: Settings, env_files: Sequence[Path]
+    own: tuple[str, ...], options: DeployOptions, settings: Settings, env_files: Sequence[Path]
 ) -> list[str]:
     """All of the env files, but of the shell only what is the server's or an app's."""
     names = {name for name in os.environ if name.startswith(own)}

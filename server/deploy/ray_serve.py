@@ -13,7 +13,7 @@ from typing import Any
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from server.deploy.bundle import unzip, zipped
-from server.deploy.plan import Plan
+from server.deploy.plan import DeployPlan
 from taskapps.errors import Unavailable
 
 # Ray reads these as it is imported. An instance of our own uses loopback and reports nothing.
@@ -58,7 +58,7 @@ class _NameReplica:
         await self._app(scope, receive, send_named)
 
 
-def application(plan: Plan, **overrides: Any) -> Any:
+def application(plan: DeployPlan, **overrides: Any) -> Any:
     """What `serve.run` takes. `overrides` are further options of `serve.deployment`."""
     from ray import serve
     from ray.serve.config import BackpressureConfig
@@ -90,7 +90,7 @@ def application(plan: Plan, **overrides: Any) -> Any:
     return deployment.bind(plan.variables_with_key(), zipped(plan.bundle.files))
 
 
-def deploy(plan: Plan, announce: Callable[[str], None]) -> None:
+def deploy(plan: DeployPlan, announce: Callable[[str], None]) -> None:
     """On a cluster, returns once the replicas run. An instance of our own runs until a signal."""
     options = plan.options
     if not options.address:
@@ -116,7 +116,7 @@ def deploy(plan: Plan, announce: Callable[[str], None]) -> None:
             ray.shutdown()
 
 
-def _connect(plan: Plan) -> None:
+def _connect(plan: DeployPlan) -> None:
     import ray
 
     options = plan.options

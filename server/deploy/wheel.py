@@ -9,7 +9,7 @@ from importlib.metadata import distribution
 from pathlib import Path
 
 from server.deploy.bundle import files_under, zipped
-from taskapps.__main__ import OUR_PACKAGES
+from taskapps.imports import OUR_PACKAGES
 
 ROOT = Path(__file__).parents[2]
 

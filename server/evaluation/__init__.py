@@ -1,1 +1,1 @@
-"""Evaluating a model or a baseline, comparing runs, and auditing stored episodes."""
+"""Evaluating a model or a baseline, and comparing runs."""

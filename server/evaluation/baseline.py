@@ -4,7 +4,7 @@ import asyncio
 
 from server.rollouts.host import new_record
 from server.rollouts.policy import Target
-from server.rollouts.reply import Progress, build_reply
+from server.rollouts.reply import RolloutPart, build_reply
 from server.rollouts.session import Session, stored_at_end
 from server.service import Service
 from taskapps.apps import TaskApp
@@ -34,7 +34,7 @@ async def play_baseline(service: Service, app: TaskApp, request: RolloutRequest)
         try:
             async with stored_at_end(service.store, session):
                 session.finish(await _play_turns(session, limit))
-                progress = Progress(first_turn=1, first_call=0, ops_executed=record.turns)
+                progress = RolloutPart(first_turn=1, first_call=0, ops_executed=record.turns)
                 reply = build_reply(request, session, Target("", "eval", "", None), progress)
         finally:
             await session.close()

@@ -1,6 +1,5 @@
 """What can be said of a plan before it runs, with no server, database, ROM or key."""
 
-import pkgutil
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, get_args, get_type_hints
@@ -8,7 +7,7 @@ from typing import Any, get_args, get_type_hints
 from pydantic import AliasChoices, AliasPath, BaseModel, ValidationError
 from yarl import URL
 
-from server.evaluation.plan import Plan
+from server.evaluation.plan import EvalPlan
 from server.inference.urls import InferenceUrl
 from server.inference.vendors import Vendors
 from server.settings import Settings
@@ -16,7 +15,7 @@ from taskapps.apps import TaskApp
 from taskapps.contracts import PolicyConfig
 from taskapps.documents import did_you_mean
 from taskapps.environment import Environment
-from taskapps.errors import BadData, BadRequest, NotFound
+from taskapps.errors import BadData, BadRequest, Unavailable
 from taskapps.execution import guarded
 from taskapps.jsontext import JsonObject, describe_problems
 from taskapps.registry import Registry
@@ -31,27 +30,20 @@ def find_app(name: str, settings: Settings) -> TaskApp:
         if others:
             raise BadData(f"{name} registers several apps. Put it in TASKAPPS_APPS, and name one.")
         return app
-    with suppress(NotFound):
-        return Registry.discover(settings.apps).get(name)
-    return Registry.discover().get(name)
+    return Registry.with_installed(settings.apps).get(name)
 
 
 def environment_of(app: TaskApp) -> type[Environment] | None:
-    """The class, with nothing prepared. None if it cannot be imported on this machine."""
-    if not isinstance(app.environment, str):
-        return app.environment
-    try:
-        found: type[Environment] = pkgutil.resolve_name(app.environment)
-    except Exception:  # loading the app reports this, where it matters
-        return None
-    return found
+    with suppress(Unavailable):  # loading the app reports this, where it matters
+        return app.environment_class()
+    return None
 
 
 def has_baseline(environment: type[Environment]) -> bool:
     return environment.baseline is not Environment.baseline
 
 
-def address_problems(plan: Plan, settings: Settings) -> list[str]:
+def address_problems(plan: EvalPlan, settings: Settings) -> list[str]:
     """Why the server or the model could not be reached, however well they run."""
     problems = []
     if plan.task_app_url and not _is_server_url(plan.task_app_url):
@@ -72,7 +64,7 @@ def address_problems(plan: Plan, settings: Settings) -> list[str]:
     return problems
 
 
-def doubtful_provider(plan: Plan, settings: Settings) -> list[str]:
+def doubtful_provider(plan: EvalPlan, settings: Settings) -> list[str]:
     """A server has vendors of its own, so ours are only a hint."""
     policy = plan.policy_config
     provider = policy.get("provider") or policy.get("vendor")
@@ -83,7 +75,7 @@ def doubtful_provider(plan: Plan, settings: Settings) -> list[str]:
     return [f"The provider {provider!r} is unknown here. The server must have it."]
 
 
-def idle_keys(plan: Plan, environment: type[Environment] | None) -> list[str]:
+def idle_keys(plan: EvalPlan, environment: type[Environment] | None) -> list[str]:
     """Warnings for what neither the server nor the app reads. Raises BadData for a bad option."""
     extra = [name for name in plan.policy_config if name not in PolicyConfig.model_fields]
     if environment is None:

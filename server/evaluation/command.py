@@ -7,17 +7,18 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, redirect_stdout, suppress
 from pathlib import Path
 
+from server import console
 from server.evaluation import display
 from server.evaluation.checks import find_app
+from server.evaluation.comparison import Run, compare
 from server.evaluation.journal import Journal, journal_path, journals, latest_run, read_run
-from server.evaluation.judges import Judge
-from server.evaluation.plan import RUN_NAME, Plan
+from server.evaluation.judges import PythonJudge
+from server.evaluation.plan import RUN_NAME, EvalPlan
 from server.evaluation.players import LocalPlayer, Player, RemotePlayer
 from server.evaluation.preparing import Prepared
-from server.evaluation.report import Report, Run, compare
+from server.evaluation.report import EvalReport
 from server.evaluation.run import evaluate, narrow
 from server.evaluation.stored import stored_run
-from server.keys import find_key
 from server.service import open_service
 from server.settings import Settings
 from server.startup import prepare_process
@@ -28,7 +29,6 @@ from taskapps.errors import BadData, Conflict, NotFound
 from taskapps.jsontext import JsonObject, dumps
 from taskapps.registry import Registry
 
-INTERRUPTED = 130
 # Beyond a rollout's own time limit, for its last model call and its judge.
 REPLY_GRACE_S = 600
 
@@ -37,17 +37,17 @@ def run_eval(
     prepared: Prepared, *, run: str | None, resume: bool, api_key: str | None, as_json: bool
 ) -> int:
     """Gives the exit status."""
-    display.warn(prepared.warnings)
+    console.warn(prepared.warnings)
     if prepared.obstacles:
         raise BadData(" ".join(prepared.obstacles))
     try:
         with redirect_stdout(sys.stderr):  # what judges and plugins print is no part of the report
             report = asyncio.run(_evaluate(prepared, run, resume, api_key))
     except KeyboardInterrupt:
-        display.say("Interrupted. To go on, repeat the command with --resume.", stderr=True)
-        return INTERRUPTED
+        console.say("Interrupted. To go on, repeat the command with --resume.", stderr=True)
+        return console.INTERRUPTED
     summary = report.summary()
-    display.warn(report.warnings)
+    console.warn(report.warnings)
     if as_json:
         results = [result.model_dump() for result in report.results]
         warnings = [*prepared.warnings, *report.warnings]
@@ -56,14 +56,14 @@ def run_eval(
         display.show_summary(summary)
     if not report.ok:
         again = f"repeat the command with --resume --run {report.run}"
-        display.say(f"To try only what is missing, {again}", stderr=True)
+        console.say(f"To try only what is missing, {again}", stderr=True)
     return 0 if report.ok else 1
 
 
 async def _evaluate(
     prepared: Prepared, run: str | None, resume: bool, api_key: str | None
-) -> Report:
-    judges = [Judge(spec) for spec in prepared.plan.judges]
+) -> EvalReport:
+    judges = [PythonJudge(spec) for spec in prepared.plan.judges]
     async with _open_player(prepared, api_key) as player:
         prepare_process()
         plan = await narrow(prepared.plan.model_copy(update={"app_id": player.name}), player)
@@ -72,7 +72,7 @@ async def _evaluate(
         with Journal(path, identity, plan.pass_score) as journal:
             earlier = sum(not result.error for result in journal.results.values())
             resumed = f", with {earlier} episodes done" if earlier else ""
-            display.say(f"Run {path.stem}{resumed}", stderr=True)
+            console.say(f"Run {path.stem}{resumed}", stderr=True)
             with display.watching(player.name, len(plan.seeds) * plan.repeats) as watch:
                 return await evaluate(
                     plan, player, path.stem, judges=judges, journal=journal, watch=watch
@@ -84,8 +84,8 @@ async def _open_player(prepared: Prepared, api_key: str | None) -> AsyncIterator
     plan, settings, app = prepared.plan, prepared.settings, prepared.app
     async with AsyncExitStack() as stack:
         if plan.task_app_url:
-            key, timeout = api_key or find_key(settings.home), plan.max_time_s + REPLY_GRACE_S
-            client = TaskAppClient(plan.task_app_url, key, timeout=timeout, retries=3)
+            timeout = plan.max_time_s + REPLY_GRACE_S
+            client = TaskAppClient(plan.task_app_url, api_key, timeout=timeout, retries=3)
             stack.push_async_callback(client.close)
             player = await RemotePlayer.connect(client, plan.app_id)
             with suppress(NotFound):
@@ -102,7 +102,7 @@ async def _open_player(prepared: Prepared, api_key: str | None) -> AsyncIterator
 
 
 def _choose_journal(
-    home: Path, plan: Plan, identity: JsonObject, run: str | None, resume: bool
+    home: Path, plan: EvalPlan, identity: JsonObject, run: str | None, resume: bool
 ) -> Path:
     if resume and not (run := run or latest_run(home, identity)):
         raise NotFound(
@@ -117,7 +117,7 @@ def _choose_journal(
 
 def run_compare(first: str, second: str, settings: Settings, as_json: bool) -> None:
     comparison = compare(*(asyncio.run(_find_run(name, settings)) for name in (first, second)))
-    display.warn(comparison["warnings"])
+    console.warn(comparison["warnings"])
     if as_json:
         print(dumps(comparison))
     else:

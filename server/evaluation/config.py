@@ -1,21 +1,19 @@
 """From an eval file and the command's flags to a plan, with a warning for each idle key."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from pydantic import TypeAdapter, ValidationError
-
-from server.evaluation.plan import Plan
+from server.configs import as_json, checked, lower_word, read_pairs, refusal, spelled
+from server.evaluation.plan import EvalPlan
 from server.evaluation.seeds import parse_seeds
 from server.traces.records import BASELINE
-from taskapps.bodies import Count
-from taskapps.contracts import PolicyConfig, Seed
+from taskapps.bodies import Count, Seed
+from taskapps.contracts import PolicyConfig
 from taskapps.documents import did_you_mean, read_document
-from taskapps.errors import BadData
-from taskapps.jsontext import JsonObject, describe_problems, dumps, loads, merge
+from taskapps.jsontext import JsonObject, dumps, merge
 from taskapps.judge_config import JudgeConfig, RubricConfig
 
 DEFAULT_SEEDS = "0-4"
@@ -28,7 +26,7 @@ _SYNONYMS = {
     "seed": "seed_start",
 }
 _OWN_KEYS = (
-    *(name for name in Plan.model_fields if name != "judging"),
+    *(name for name in EvalPlan.model_fields if name != "judging"),
     *("env_name", "env_file", "judge", "rubric", "num_episodes", "seed_start", "policy", "rollout"),
 )
 _KNOWN = (*_OWN_KEYS, *PolicyConfig.model_fields)
@@ -37,7 +35,7 @@ _JUDGE_KEYS = ("module", "path", "callable", "function", "name")
 
 @dataclass
 class Reading:
-    plan: Plan
+    plan: EvalPlan
     env_files: list[Path] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -53,29 +51,7 @@ def read_plan(path: Path | None, flags: JsonObject) -> Reading:
         env_files = [_locate(str(each), folder) for each in _listed(table.pop("env_file", []))]
         return Reading(_build(table, folder, warnings), env_files, warnings)
     except ValueError as error:
-        text = describe_problems(error) if isinstance(error, ValidationError) else str(error)
-        raise BadData(f"{f'{path}: ' if path else ''}{text.rstrip('.')}.") from None
-
-
-def read_pairs(pairs: Iterable[str], option: str, *, as_text: bool = False) -> JsonObject:
-    """`a.b=1` as `{"a": {"b": 1}}`. A value that is not JSON is text."""
-    found: JsonObject = {}
-    for pair in pairs:
-        name, equals, text = (part.strip() for part in pair.partition("="))
-        if not name or not equals:
-            raise BadData(f"{option} takes name=value.")
-        value: Any = text
-        if as_text:
-            found[name] = value
-            continue
-        try:
-            value = loads(text.lower() if text.lower() in ("true", "false") else text)
-        except ValueError:
-            value = text
-        for key in reversed(name.split(".")):
-            value = {key: value}
-        found = merge(found, value)
-    return found
+        raise refusal(path, error) from None
 
 
 def read_judge(text: str) -> JsonObject:
@@ -96,17 +72,9 @@ def _eval_table(document: JsonObject, warnings: list[str]) -> JsonObject:
 
 
 def _table(given: object, name: str) -> JsonObject:
-    """With its keys in their one spelling, and nothing that is null."""
     if not isinstance(given, dict):
         raise ValueError(f"{name} must be a table of keys and values")
-    table: JsonObject = {}
-    for key, value in given.items():
-        spelled = str(key).strip().lower().replace("-", "_")
-        if spelled in table:
-            raise ValueError(f"{name} has {spelled} twice")
-        if value is not None:
-            table[spelled] = value
-    return table
+    return dict(spelled(given))
 
 
 def _flatten(given: JsonObject, warnings: list[str]) -> JsonObject:
@@ -169,7 +137,7 @@ def _destination(policy: JsonObject) -> object:
         return policy.get("provider") or policy.get("vendor")
 
 
-def _build(table: JsonObject, folder: Path, warnings: list[str]) -> Plan:
+def _build(table: JsonObject, folder: Path, warnings: list[str]) -> EvalPlan:
     policy = table["policy_config"]
     # env_name is what a server is asked for, so it wins.
     table["app_id"] = table.pop("env_name", None) or table.get("app_id")
@@ -177,7 +145,7 @@ def _build(table: JsonObject, folder: Path, warnings: list[str]) -> Plan:
     if not table["app_id"] and not table["task_app_url"]:
         raise ValueError("No app is named. Give one (`taskapps list`), or set app_id")
     table["judging"] = _judging(table)
-    if _checked(bool, table.get("baseline", False), "baseline"):
+    if checked(bool, table.get("baseline", False), "baseline"):
         _drop_the_model(table, warnings)
     elif "model" not in table:
         raise ValueError("No model is named. Give --model, set model, or play --baseline")
@@ -191,14 +159,10 @@ def _build(table: JsonObject, folder: Path, warnings: list[str]) -> Plan:
     if isinstance(table.get("env_config"), dict) and "split" in table["env_config"]:
         table["split"] = table["env_config"].pop("split")
     # As the server will read it, so that "0.5" and 0.5 are the same run.
-    policy |= _checked(PolicyConfig, policy, "policy_config").model_dump(include=set(policy))
-    if isinstance(table.get("trace_format"), str):
-        table["trace_format"] = table["trace_format"].strip().lower()
-    try:  # TOML has dates, and YAML more
-        table = loads(dumps(table))
-    except (TypeError, ValueError):
-        raise ValueError("a value cannot be sent as JSON, or is nested too deeply") from None
-    return Plan.model_validate(table)
+    policy |= checked(PolicyConfig, policy, "policy_config").model_dump(include=set(policy))
+    if "trace_format" in table:
+        table["trace_format"] = lower_word(table["trace_format"])
+    return EvalPlan.model_validate(as_json(table))
 
 
 def _drop_the_model(table: JsonObject, warnings: list[str]) -> None:
@@ -217,8 +181,8 @@ def _seeds(table: JsonObject, warnings: list[str]) -> list[int]:
     if "seeds" in table:
         warnings += [f"{name} has no effect: seeds is set." for name in counted]
     elif counted:
-        first = _checked(Seed, counted.get("seed_start", 0), "seed_start")
-        count = _checked(Count, counted.get("num_episodes", 1), "num_episodes")
+        first = checked(Seed, counted.get("seed_start", 0), "seed_start")
+        count = checked(Count, counted.get("num_episodes", 1), "num_episodes")
         table["seeds"] = f"{first}-{first + count - 1}"
     try:
         return parse_seeds(table.get("seeds", DEFAULT_SEEDS))
@@ -232,7 +196,7 @@ def _turn_limit(table: JsonObject, policy: JsonObject, warnings: list[str]) -> i
         "max_llm_calls": policy.get("max_llm_calls"),
         "max_steps": policy.pop("max_steps", None),
     }
-    limits = {name: _checked(Count, n, name) for name, n in given.items() if n is not None}
+    limits = {name: checked(Count, n, name) for name, n in given.items() if n is not None}
     if not limits:
         return None
     lowest = min(limits, key=limits.__getitem__)
@@ -250,7 +214,7 @@ def _judging(table: JsonObject) -> JsonObject:
         own = {name: judge.pop(name) for name in JudgeConfig.model_fields if name in judge}
         judging |= {"judge": own} if own else {}
     for name, kind in (("rubric", RubricConfig), ("judge", JudgeConfig)):
-        _checked(kind, judging.get(name, {}), name)
+        checked(kind, judging.get(name, {}), name)
     return judging
 
 
@@ -283,13 +247,6 @@ def _locate(name: str, folder: Path) -> Path:
     """From the working directory, as synth-ai reads it; failing that, from the file's folder."""
     path = Path(name).expanduser()
     return folder / path if not path.exists() and (folder / path).exists() else path
-
-
-def _checked(kind: Any, value: object, name: str) -> Any:
-    try:
-        return TypeAdapter(kind).validate_python(value)
-    except ValidationError as error:
-        raise ValueError(describe_problems(error, name)) from None
 
 
 def _listed(value: Any) -> Sequence[Any]:

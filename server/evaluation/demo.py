@@ -3,9 +3,10 @@
 import asyncio
 from collections.abc import Sequence
 
+from server import console
 from server.evaluation import display
 from server.evaluation.checks import has_baseline
-from server.evaluation.plan import Plan
+from server.evaluation.plan import EvalPlan
 from server.evaluation.players import LocalPlayer
 from server.evaluation.run import evaluate
 from server.rollouts.describing import base_task_info
@@ -31,7 +32,7 @@ def run_demo(settings: Settings, apps: Sequence[str], episodes: int, as_json: bo
     else:
         display.show_baselines(summaries)
         for name, reason in left_out.items():
-            display.say(f"{name} is left out. {reason}", "yellow")
+            console.say(f"{name} is left out. {reason}", "yellow")
     return all(summary["ok"] for summary in summaries)
 
 
@@ -51,7 +52,7 @@ async def _play(
             if not has_baseline(loaded.environment):
                 left_out[app.name] = "It has no baseline."
                 continue
-            plan = Plan(
+            plan = EvalPlan(
                 app_id=app.name,
                 model=BASELINE,
                 baseline=True,

@@ -1,21 +1,12 @@
-"""Reports and progress for a terminal. Whatever a user or a model wrote stays text."""
+"""An evaluation's progress and reports, for a terminal."""
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from rich.console import Console
-from rich.progress import (
-    BarColumn,
-    MofNCompleteColumn,
-    Progress,
-    TextColumn,
-    TimeElapsedColumn,
-    TimeRemainingColumn,
-)
 from rich.table import Table
-from rich.text import Text
 
+from server.console import one_line, progress_bar, say
 from server.evaluation.results import Result
 from server.evaluation.run import Watcher
 from server.evaluation.seeds import spell_seeds
@@ -23,36 +14,6 @@ from taskapps.jsontext import JsonObject
 
 SEEDS_SHOWN = 60
 """In characters."""
-
-
-def plain(words: object, style: str = "") -> Text:
-    return Text(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", str(words)), style)
-
-
-def say(words: str, style: str = "", *, stderr: bool = False) -> None:
-    Console(stderr=stderr).print(plain(words, style), soft_wrap=True)
-
-
-def warn(warnings: Sequence[str]) -> None:
-    for warning in warnings:
-        say(f"Warning: {warning}", "yellow", stderr=True)
-
-
-def progress_bar() -> Progress:
-    """On stderr, and only if that is a terminal."""
-    console = Console(stderr=True)
-    return Progress(
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        MofNCompleteColumn(),
-        TextColumn("{task.fields[note]}", markup=False),
-        TimeElapsedColumn(),
-        TimeRemainingColumn(),
-        console=console,
-        transient=True,
-        disable=not console.is_terminal,
-        redirect_stdout=False,
-    )
 
 
 @contextmanager
@@ -81,7 +42,7 @@ def show_summary(summary: JsonObject) -> None:
     table.add_column(overflow="fold")
 
     def add(name: str, words: object, style: str = "") -> None:
-        table.add_row(plain(name), plain(words, style))
+        table.add_row(one_line(name), one_line(words, style))
 
     add("run", summary["run"])
     kinds = ("passed", "not_passed", "failed", "not_played")
@@ -136,7 +97,7 @@ def show_comparison(comparison: JsonObject) -> None:
             "" if pair["p_value"] is None else f"{pair['p_value']:.2g}",
             f"{len(pair['better'])}/{pair['tied']}/{len(pair['worse'])}",
         )
-        table.add_row(*map(plain, cells))
+        table.add_row(*map(one_line, cells))
     Console().print(table)
     rewards = comparison["measures"]["reward"]
     listed = {
@@ -163,7 +124,7 @@ def show_baselines(summaries: Sequence[JsonObject]) -> None:
             summary["turns"],
             figure,
         )
-        table.add_row(*map(plain, cells))
+        table.add_row(*map(one_line, cells))
     Console().print(table)
     for summary in summaries:
         show_failures(summary)

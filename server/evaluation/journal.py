@@ -10,8 +10,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
+from server.evaluation.comparison import Run
 from server.evaluation.plan import RUN_NAME
-from server.evaluation.report import Run
 from server.evaluation.results import Result, Slot
 from taskapps.documents import decode_text
 from taskapps.errors import BadData, Conflict

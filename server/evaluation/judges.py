@@ -1,28 +1,27 @@
 """Users' Python judges: loading them, and asking them about a rollout's reply."""
 
 import asyncio
-import hashlib
 import importlib
 import importlib.util
 import inspect
 import math
-import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from server.evaluation.plan import JudgeSpec, without_secrets
+from server.configs import without_secrets
+from server.evaluation.plan import JudgeSpec
 from taskapps.documents import did_you_mean
 from taskapps.errors import BadData, TaskAppError
+from taskapps.imports import import_file, search
 from taskapps.jsontext import JsonObject, dump_bytes, dumps, loads
 from taskapps.parsing import text_of
 
 
-class Judge:
+class PythonJudge:
     def __init__(self, spec: JudgeSpec) -> None:
         """Imports the judge. Raises BadData if it could not be called."""
         self.name = spec.name
@@ -74,28 +73,16 @@ def missing_judge(spec: JudgeSpec) -> str | None:
     if spec.path:
         is_there = Path(spec.path).is_file()
     else:
-        _search(Path.cwd())
+        search(Path.cwd())
         top = (spec.module or "").partition(".")[0]
         is_there = top.isidentifier() and importlib.util.find_spec(top) is not None
     return None if is_there else f"The judge {spec.name} is missing: no {spec.path or spec.module}."
 
 
-def _search(folder: Path) -> None:
-    if str(folder) not in sys.path:
-        sys.path.append(str(folder))  # last: its files may not hide our modules
-
-
 def _import(spec: JudgeSpec) -> ModuleType:
     if spec.module:
         return importlib.import_module(spec.module)
-    path = Path(spec.path or "").resolve()
-    name = f"taskapps_judge_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
-    found = importlib.util.spec_from_loader(name, SourceFileLoader(name, str(path)))
-    assert found and found.loader
-    _search(path.parent)
-    module = sys.modules[name] = importlib.util.module_from_spec(found)
-    found.loader.exec_module(module)
-    return module
+    return import_file(Path(spec.path or ""), "judge")
 
 
 async def _in_thread(work: Callable[[], Any]) -> Any:

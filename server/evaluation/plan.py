@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
+from server.configs import without_secrets
 from server.evaluation.seeds import MAX_EPISODES
 from server.traces.records import BASELINE
-from taskapps.bodies import Label
-from taskapps.contracts import MAX_OPS, Seed
+from taskapps.bodies import MAX_OPS, Label, Seed
 from taskapps.jsontext import JsonObject
 
 MODEL_TURNS = 10
@@ -18,7 +18,6 @@ RUN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,119}")
 
 Name = Annotated[Label, StringConstraints(strip_whitespace=True, min_length=1)]
 
-_SECRET = re.compile(r"(^|_)(api_?key|key|token|secret|password|headers|authorization)$", re.I)
 # Where the model is reached may change between the parts of a run. What it is asked may not.
 _CONNECTION = ("inference_url", "api_key", "extra_headers")
 
@@ -39,7 +38,7 @@ class JudgeSpec(BaseModel):
         return self
 
 
-class Plan(BaseModel):
+class EvalPlan(BaseModel):
     """docs/evaluation.md explains each field."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
@@ -128,19 +127,6 @@ class Plan(BaseModel):
         now = time.time()
         stamp = time.strftime("%Y%m%d-%H%M%S", time.localtime(now))
         return f"{prefix}-{words.strip('-')}-{stamp}-{int(now * 1000) % 1000:03}"
-
-
-def without_secrets(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {
-            name: "***" if each and _SECRET.search(name) else without_secrets(each)
-            for name, each in value.items()
-        }
-    if isinstance(value, list):
-        return [without_secrets(each) for each in value]
-    if isinstance(value, str) and re.match(r"\s*\w+://\S+\s*$", value):
-        return re.sub(r"\?.*", "?***", re.sub(r"://[^/]*@", "://***@", value))
-    return value
 
 
 def _without_connection(value: Any) -> Any:

@@ -8,8 +8,7 @@ from urllib.parse import urlencode
 from pydantic import ValidationError
 
 from server.evaluation.baseline import play_baseline
-from server.evaluation.checks import environment_of
-from server.evaluation.plan import Plan
+from server.evaluation.plan import EvalPlan
 from server.rollouts.describing import task_info
 from server.rollouts.rollout import run_rollout
 from server.service import Service
@@ -35,7 +34,7 @@ class Player(Protocol):
     async def play(self, request: JsonObject, *, baseline: bool) -> JsonObject:
         """A rollout's reply."""
 
-    def tasks(self, plan: Plan) -> AsyncIterator[tuple[int, JsonObject]]:
+    def tasks(self, plan: EvalPlan) -> AsyncIterator[tuple[int, JsonObject]]:
         """Each seed with its TaskInfo."""
 
     async def add_scores(self, episode_id: str | None, scores: dict[str, float]) -> bool:
@@ -64,7 +63,7 @@ class LocalPlayer:
             log.exception("%s failed", checked.run_id)
             raise TaskAppError.of(error) from None
 
-    async def tasks(self, plan: Plan) -> AsyncIterator[tuple[int, JsonObject]]:
+    async def tasks(self, plan: EvalPlan) -> AsyncIterator[tuple[int, JsonObject]]:
         for seed in plan.seeds:
             yield seed, await task_info(self._service, self._app, seed, plan.options(seed))
 
@@ -109,7 +108,7 @@ class RemotePlayer:
         reply: JsonObject = await self._client.request("POST", "/rollout", request)
         return reply
 
-    async def tasks(self, plan: Plan) -> AsyncIterator[tuple[int, JsonObject]]:
+    async def tasks(self, plan: EvalPlan) -> AsyncIterator[tuple[int, JsonObject]]:
         for start in range(0, len(plan.seeds), SEEDS_PER_REQUEST):
             seeds = plan.seeds[start : start + SEEDS_PER_REQUEST]
             query = urlencode({"env_name": self.name, "split": plan.split, "seed": seeds}, True)
@@ -136,6 +135,5 @@ class RemotePlayer:
 
 
 def _figures(app: TaskApp, details: Sequence[JsonObject]) -> dict[str, float]:
-    if (environment := environment_of(app)) is None:
-        raise Unavailable(f"{app.name} cannot be imported on this machine.")
+    environment = app.environment_class()
     return guarded(lambda: {k: float(v) for k, v in environment.figures(details).items()})

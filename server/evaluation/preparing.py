@@ -7,7 +7,7 @@ from pathlib import Path
 from server.evaluation import checks
 from server.evaluation.config import read_plan
 from server.evaluation.judges import missing_judge
-from server.evaluation.plan import Plan
+from server.evaluation.plan import EvalPlan
 from server.settings import Settings, load_env_files
 from taskapps.apps import TaskApp
 from taskapps.environment import Environment
@@ -19,7 +19,7 @@ NO_DATABASE = ("none", "off", "disable")
 
 @dataclass(frozen=True)
 class Prepared:
-    plan: Plan
+    plan: EvalPlan
     settings: Settings
     app: TaskApp | None
     """As installed here. A server may have an app that this machine lacks."""
@@ -65,7 +65,7 @@ def prepare(
     return Prepared(plan, settings, app, keeps_traces, warnings, obstacles)
 
 
-def _check_baseline(plan: Plan, environment: type[Environment] | None) -> None:
+def _check_baseline(plan: EvalPlan, environment: type[Environment] | None) -> None:
     if plan.task_app_url:
         raise BadData("A baseline is played in process. Leave out the URL, or add --in-process.")
     if environment and not checks.has_baseline(environment):

@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Callable, Iterator, Sequence
 
 from server.evaluation.journal import Journal
-from server.evaluation.judges import Judge
-from server.evaluation.plan import Plan
+from server.evaluation.judges import PythonJudge
+from server.evaluation.plan import EvalPlan
 from server.evaluation.players import Player
-from server.evaluation.report import Report
+from server.evaluation.report import EvalReport
 from server.evaluation.results import Result, Slot
 from server.evaluation.tasks import pick_seeds, task_row
 from taskapps.errors import TaskAppError
@@ -19,7 +19,7 @@ _REFUSALS = (401, 403, 404, 405, 422)
 Watcher = Callable[[Result], None]
 
 
-async def narrow(plan: Plan, player: Player) -> Plan:
+async def narrow(plan: EvalPlan, player: Player) -> EvalPlan:
     """The plan with only those seeds that its `metadata` and `metadata_sql` pick."""
     if not plan.metadata and not plan.metadata_sql:
         return plan
@@ -29,14 +29,14 @@ async def narrow(plan: Plan, player: Player) -> Plan:
 
 
 async def evaluate(
-    plan: Plan,
+    plan: EvalPlan,
     player: Player,
     run: str | None = None,
     *,
-    judges: Sequence[Judge] | None = None,
+    judges: Sequence[PythonJudge] | None = None,
     journal: Journal | None = None,
     watch: Watcher = lambda result: None,
-) -> Report:
+) -> EvalReport:
     """Play a plan. An episode's failure is in the report, and is never raised.
 
     Args:
@@ -45,7 +45,7 @@ async def evaluate(
         journal: Gets each result at once. What it has completed is not played again.
         watch: Called with each final result, those from the journal too.
     """
-    judges = [Judge(spec) for spec in plan.judges] if judges is None else judges
+    judges = [PythonJudge(spec) for spec in plan.judges] if judges is None else judges
     plan = await narrow(plan, player)
     return await _Evaluation(plan, player, run or plan.new_run_name(), judges, journal, watch).run()
 
@@ -53,23 +53,23 @@ async def evaluate(
 class _Evaluation:
     def __init__(
         self,
-        plan: Plan,
+        plan: EvalPlan,
         player: Player,
         run: str,
-        judges: Sequence[Judge],
+        judges: Sequence[PythonJudge],
         journal: Journal | None,
         watch: Watcher,
     ) -> None:
         self._plan, self._player, self._judges = plan, player, judges
         self._journal, self._watch = journal, watch
-        self._report = Report(run, plan, [])
+        self._report = EvalReport(run, plan, [])
         self._slots = [(seed, repeat) for repeat in range(plan.repeats) for seed in plan.seeds]
         earlier = journal.results if journal else {}
         self._results = {slot: earlier[slot] for slot in self._slots if slot in earlier}
         self._failures_in_a_row = 0
         self._any_completed = False
 
-    async def run(self) -> Report:
+    async def run(self) -> EvalReport:
         unfinished = []
         for slot, result in self._results.items():
             if result.error or self._unanswered(result):
@@ -144,7 +144,7 @@ class _Evaluation:
         if self._journal and not errors:
             self._journal.drop_reply(result.slot)
 
-    def _unanswered(self, result: Result) -> list[Judge]:
+    def _unanswered(self, result: Result) -> list[PythonJudge]:
         return [judge for judge in self._judges if judge.name not in result.scores]
 
     def _record(self, result: Result) -> None:
@@ -156,7 +156,7 @@ class _Evaluation:
         if warning not in self._report.warnings:
             self._report.warnings.append(warning)
 
-    def _sum_up(self) -> Report:
+    def _sum_up(self) -> EvalReport:
         report, names = self._report, {judge.name for judge in self._judges}
         report.results = [self._results[slot] for slot in sorted(self._results)]
         for result in report.results:  # of judges that an earlier part of the run had

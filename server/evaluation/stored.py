@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 
 from sqlalchemy import select
 
-from server.evaluation.report import Run
+from server.evaluation.comparison import Run
 from server.evaluation.results import Result
 from server.traces import schema
 from server.traces.store import TraceStore

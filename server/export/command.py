@@ -3,12 +3,12 @@
 import asyncio
 import json
 import signal
-import sys
 from pathlib import Path
 
+from server.console import warn
 from server.export.config import load_plan, locate
-from server.export.exporter import Report, export
-from server.export.plan import Plan
+from server.export.exporter import ExportReport, export
+from server.export.plan import ExportPlan
 from server.settings import Settings
 from server.traces.store import TraceStore
 from taskapps.errors import BadData, NotFound
@@ -23,14 +23,14 @@ def run_filter(
     if dry_run:
         _show_plan(plan, database, warnings)
         return
-    _warn(warnings)
+    warn(warnings)
     location = locate(database)
     if plan.db and "://" not in location and not Path(location).exists():
         remedy = f"Give yours by --db; the server's is {locate(settings.database)}."
         raise BadData(f"There is no trace database at {location}. {remedy}")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the drafts are removed
     report = asyncio.run(_export(database, plan))
-    _warn(report.warnings)
+    warn(report.warnings)
     if as_json:
         removed = {"episodes": +report.removed_episodes, "rows": +report.removed_rows}
         summary = {"files": report.files, "episodes": report.episodes, "removed": removed}
@@ -44,29 +44,24 @@ def run_filter(
             print(f"Wrote {_count(rows, 'row')} to {path}")
 
 
-async def _export(database: str, plan: Plan) -> Report:
+async def _export(database: str, plan: ExportPlan) -> ExportReport:
     async with await TraceStore.open(database, create=False) as store:
         return await export(store, plan)
 
 
-def _show_plan(plan: Plan, database: str, warnings: list[str]) -> None:
+def _show_plan(plan: ExportPlan, database: str, warnings: list[str]) -> None:
     try:
         location = locate(database)
     except BadData as error:
         location = None
         warnings.append(error.message)
-    _warn(warnings)
+    warn(warnings)
     validation = plan.validation_path and str(plan.validation_path)
     resolved = {"db": location, "validation_output": validation, "warnings": warnings}
     print(json.dumps(plan.model_dump(mode="json") | resolved, indent=2))
 
 
-def _warn(warnings: list[str]) -> None:
-    for warning in warnings:
-        print(f"Warning: {warning}", file=sys.stderr)
-
-
-def _removals(report: Report) -> list[str]:
+def _removals(report: ExportReport) -> list[str]:
     lines = [f"The database has {_count(report.episodes, 'episode')}."]
     for unit, removed in (("episode", report.removed_episodes), ("row", report.removed_rows)):
         for key, count in (+removed).items():

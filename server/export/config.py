@@ -6,11 +6,12 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from server.export.plan import Plan
+from server.configs import refusal, spelled_key
+from server.export.plan import ExportPlan
 from server.traces.database import database_url, display_name
 from taskapps.documents import did_you_mean, read_document
 from taskapps.errors import BadData
-from taskapps.jsontext import JsonObject, describe_problems
+from taskapps.jsontext import JsonObject
 
 # The tables of synth-ai's filter files. Keys may also stand outside any table.
 _TABLES = ("filter", "filters", "sft", "split", "output")
@@ -44,20 +45,20 @@ _FIXED = {
     "export_format": ("sft_jsonl", "the output is always chat JSONL"),
 }
 _FILE_KEYS = ("output_dir", "train_file", "val_file")
-_KNOWN = (*Plan.model_fields, *_ALIASES, *_SWITCHES, *_FIXED, *_FILE_KEYS)
+_KNOWN = (*ExportPlan.model_fields, *_ALIASES, *_SWITCHES, *_FIXED, *_FILE_KEYS)
 
 
-def load_plan(path: Path | None, options: JsonObject) -> tuple[Plan, list[str]]:
-    """`options` are fields of Plan, and stand over the file's."""
+def load_plan(path: Path | None, options: JsonObject) -> tuple[ExportPlan, list[str]]:
+    """`options` are fields of ExportPlan, and stand over the file's."""
     warnings: list[str] = []
     values = (_read_file(path, warnings) if path else {}) | options
     source = f"{path}: " if path else ""
     if "output" not in values:
         raise BadData(f'{source}There is no output. Give --output, or output = "FILE.jsonl".')
     try:
-        plan = Plan.model_validate(values)
+        plan = ExportPlan.model_validate(values)
     except ValidationError as error:
-        raise BadData(f"{source}{describe_problems(error).rstrip('.')}.") from None
+        raise refusal(path, error) from None
     return plan, warnings + plan.idle_keys()
 
 
@@ -74,7 +75,7 @@ def _read_file(path: Path, warnings: list[str]) -> JsonObject:
     written_as: dict[str, str] = {}
     for table, key, value in _entries(document):
         label = f"{table}.{key}" if table else key
-        plain = _plain(key)
+        plain = spelled_key(key)
         name = next((each for each in (f"{table}.{plain}", plain) if each in _KNOWN), None)
         if name is None:
             warnings.append(f"{label} has no effect.{did_you_mean(plain, _KNOWN)}")
@@ -101,14 +102,10 @@ def _read_file(path: Path, warnings: list[str]) -> JsonObject:
 
 def _entries(document: JsonObject) -> Iterator[tuple[str, str, Any]]:
     for name, content in document.items():
-        if _plain(name) in _TABLES and isinstance(content, dict):
-            yield from ((_plain(name), str(key), value) for key, value in content.items())
+        if spelled_key(name) in _TABLES and isinstance(content, dict):
+            yield from ((spelled_key(name), str(key), value) for key, value in content.items())
         else:
             yield "", str(name), content
-
-
-def _plain(key: object) -> str:
-    return str(key).strip().lower().replace("-", "_")
 
 
 def _with_files(values: JsonObject) -> JsonObject:

@@ -12,10 +12,10 @@ from sqlalchemy import func, select
 from server.export.examples import answers_of, per_episode
 from server.export.filters import count_removed, describe_removed, row_conditions, trace_checks
 from server.export.output import Draft, draft_of
-from server.export.plan import Plan
+from server.export.plan import ExportPlan
 from server.export.rows import Row, RowBuilder, substance
 from server.export.scratch import Scratch, digest
-from server.traces.records import FRAME_PREFIX, EpisodeRecord, Trace, image_url
+from server.traces.records import EpisodeRecord, Trace
 from server.traces.schema import episodes
 from server.traces.store import TraceStore
 from taskapps.errors import BadData
@@ -26,7 +26,7 @@ TASKS_PER_QUERY = 200
 
 
 @dataclass
-class Report:
+class ExportReport:
     episodes: int = 0
     """In the database."""
     files: dict[str, int] = field(default_factory=dict)
@@ -38,7 +38,7 @@ class Report:
     warnings: list[str] = field(default_factory=list)
 
 
-async def export(store: TraceStore, plan: Plan) -> Report:
+async def export(store: TraceStore, plan: ExportPlan) -> ExportReport:
     paths = [path for path in (plan.output, plan.validation_path) if path]
     try:
         with ExitStack() as stack:
@@ -52,18 +52,18 @@ async def export(store: TraceStore, plan: Plan) -> Report:
 
 class _Export:
     def __init__(
-        self, store: TraceStore, plan: Plan, scratch: Scratch, drafts: Sequence[Draft]
+        self, store: TraceStore, plan: ExportPlan, scratch: Scratch, drafts: Sequence[Draft]
     ) -> None:
         self._store = store
         self._plan = plan
         self._scratch = scratch
         self._drafts = drafts
         self._conditions = row_conditions(plan)
-        self._report = Report()
+        self._report = ExportReport()
         self._builder = RowBuilder(plan, self._report.removed_rows)
         self._has_invalid_rows = False
 
-    async def run(self) -> Report:
+    async def run(self) -> ExportReport:
         plan, report = self._plan, self._report
         async with aclosing(self._lines()) as lines:
             async for line, held_out in lines:
@@ -194,9 +194,7 @@ class _Export:
         """Only those that a model was shown."""
         if not self._plan.include_images:
             return
-        contents = (message.body.get("content") for trace in traces for message in trace.messages)
-        urls = {image_url(part) for each in contents if isinstance(each, list) for part in each}
-        digests = {url.removeprefix(FRAME_PREFIX) for url in urls if url.startswith(FRAME_PREFIX)}
+        digests = {each for trace in traces for each in trace.shown_frames}
         found = await self._store.frames(digests)
         if len(found) < len(digests):
             raise BadData("A frame is missing. If the database is being pruned, export after that.")

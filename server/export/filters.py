@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, case, exists, func, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from server.export.examples import answers_of
-from server.export.plan import Plan
+from server.export.plan import ExportPlan
 from server.traces.records import BASELINE, Trace, TurnRecord
 from server.traces.schema import episodes, model_calls
 from server.traces.selection import Selection
@@ -41,7 +41,7 @@ _EVENT_REWARDS: dict[str, Callable[[TurnRecord], float]] = {
 }
 
 
-def row_conditions(plan: Plan) -> Conditions:
+def row_conditions(plan: ExportPlan) -> Conditions:
     """The filters that the database applies, by their keys."""
     found: Conditions = {NOT_COMPLETED: column.status == "completed"}
     if plan.ids:
@@ -91,12 +91,12 @@ async def describe_removed(connection: AsyncConnection, conditions: Conditions, 
     return ""
 
 
-def trace_checks(plan: Plan) -> dict[str, Check]:
+def trace_checks(plan: ExportPlan) -> dict[str, Check]:
     """The filters that need an episode's whole trace, by their keys."""
     return dict(_checks(plan))
 
 
-def _checks(plan: Plan) -> Iterator[tuple[str, Check]]:
+def _checks(plan: ExportPlan) -> Iterator[tuple[str, Check]]:
     def unique(trace: Trace) -> int:
         return len(set(trace.episode.achievements).difference(plan.exclude_achievements))
 

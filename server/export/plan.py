@@ -15,6 +15,7 @@ from pydantic import (
     model_validator,
 )
 
+from server.configs import lower_word
 from taskapps.documents import did_you_mean
 
 REWARD_TYPES = ("sparse", "achievement_delta", "unique_achievement_delta")
@@ -23,10 +24,6 @@ _RANGES = ("official_score", "outcome_reward", "created_at", "unique", "turns")
 
 def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str | int) else value
-
-
-def _lower(value: Any) -> Any:
-    return value.strip().lower() if isinstance(value, str) else value
 
 
 def _in_utc(moment: datetime) -> datetime:
@@ -46,7 +43,7 @@ Moment = Annotated[datetime, AfterValidator(_in_utc)]
 Output = Annotated[Path, AfterValidator(_lines_file)]
 
 
-class Plan(BaseModel):
+class ExportPlan(BaseModel):
     model_config = ConfigDict(
         frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, str_strip_whitespace=True
     )
@@ -80,7 +77,7 @@ class Plan(BaseModel):
     filter_timeouts: bool = False
 
     best_of: bool = False
-    per: Annotated[Literal["turn", "episode", "pair"], BeforeValidator(_lower)] = "turn"
+    per: Annotated[Literal["turn", "episode", "pair"], BeforeValidator(lower_word)] = "turn"
     min_margin: Annotated[float, Field(ge=0)] = 0.0
     images_only: bool = False
     valid_only: bool = False
@@ -153,7 +150,7 @@ class Plan(BaseModel):
         return [
             f"{name} has no effect {reason}."
             for name, (is_met, reason) in needs.items()
-            if not is_met and getattr(self, name) != Plan.model_fields[name].default
+            if not is_met and getattr(self, name) != ExportPlan.model_fields[name].default
         ]
 
 

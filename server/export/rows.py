@@ -8,7 +8,7 @@ from itertools import accumulate
 
 from server.export.examples import Example, is_empty, per_episode, per_turn
 from server.export.filters import latest_scores
-from server.export.plan import Plan
+from server.export.plan import ExportPlan
 from server.traces.records import CallRecord, Trace, TurnRecord, image_url
 from taskapps.jsontext import JsonObject
 from taskapps.parsing import text_of
@@ -23,7 +23,7 @@ class Row:
 
 
 class RowBuilder:
-    def __init__(self, plan: Plan, removed: Counter[str]) -> None:
+    def __init__(self, plan: ExportPlan, removed: Counter[str]) -> None:
         """`removed` counts the rows that are left out, by the reason."""
         self._plan = plan
         self._removed = removed

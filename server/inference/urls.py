@@ -139,6 +139,13 @@ def is_forbidden_address(host: str) -> bool:
     return address.is_link_local or address in _METADATA
 
 
+def is_loopback(url: str) -> bool:
+    host = URL(url).host or ""
+    with suppress(ValueError):
+        return (address := ipaddress.ip_address(host)).is_loopback or address.is_unspecified
+    return host == "localhost"
+
+
 def is_allowed_host(url: InferenceUrl, allowed: Sequence[str]) -> bool:
     """Entries are `host`, `host:port` or `*.domain`. An empty list allows every host."""
     if not allowed:

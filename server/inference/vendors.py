@@ -10,9 +10,10 @@ from yarl import URL
 
 from server.inference.quirks import DIALECTS
 from server.inference.urls import PROXY_PATH, InferenceUrl, is_allowed_host
-from server.keys import ApiKeys, find_key
-from server.settings import Settings, secret_variable
+from server.keys import ApiKeys
+from server.settings import Settings
 from taskapps.errors import BadData, BadRequest, Unavailable
+from taskapps.keys import find_key, secret_variable
 
 # Vendors that need no TASKAPPS_VENDORS. Synth's has no fixed address: SYNTH_BASE_URL gives it.
 BUILT_IN = {

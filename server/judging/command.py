@@ -8,14 +8,15 @@ from pydantic import ValidationError
 
 from server.judging.judgement import Judgement
 from server.judging.plan import read_tables
-from server.judging.stored import MAX_FAILURES_IN_A_ROW, Job, judge_stored
-from server.settings import Settings, secret_variable
+from server.judging.stored import MAX_FAILURES_IN_A_ROW, Rejudging, judge_stored
+from server.settings import Settings
 from server.traces.records import EpisodeRecord
 from taskapps.bodies import RequestBody
 from taskapps.documents import read_document
 from taskapps.errors import BadRequest, TaskAppError
 from taskapps.jsontext import JsonObject, describe_problems, dumps
 from taskapps.judge_config import JudgeConfig, JudgeOptions, RewardWeights, RubricConfig
+from taskapps.keys import secret_variable
 
 
 class _Tables(RequestBody):
@@ -50,7 +51,7 @@ def read_settings(
         raise BadRequest(describe_problems(error)) from None
 
 
-def run(settings: Settings, job: Job, as_json: bool) -> None:
+def run(settings: Settings, job: Rejudging, as_json: bool) -> None:
     def report(record: EpisodeRecord, result: Judgement | TaskAppError) -> None:
         line = {"episode_id": record.id, "run_id": record.run_id, "stored_reward": record.reward}
         if isinstance(result, TaskAppError):

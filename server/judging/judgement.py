@@ -10,7 +10,7 @@ from rubrics import Judge, Review
 from rubrics.judge import all_or_none
 from server.inference.client import InferenceClient
 from server.judging.model import TracedModel
-from server.judging.plan import Plan
+from server.judging.plan import JudgingPlan
 from server.judging.transcripts import transcript_of
 from server.traces.records import ScoreRecord, Trace
 from taskapps.jsontext import JsonObject
@@ -18,7 +18,7 @@ from taskapps.jsontext import JsonObject
 
 @dataclass(frozen=True)
 class Judgement:
-    plan: Plan
+    plan: JudgingPlan
     env: float
     outcome_review: Review | None
     event_reviews: dict[int, Review]
@@ -82,7 +82,7 @@ class Judgement:
 
 
 async def judge_trace(
-    plan: Plan,
+    plan: JudgingPlan,
     client: InferenceClient,
     trace: Trace,
     first_turn: int = 1,
@@ -116,7 +116,7 @@ async def judge_trace(
 
 
 async def judge_rollout(
-    plan: Plan, client: InferenceClient, trace: Trace, first_turn: int
+    plan: JudgingPlan, client: InferenceClient, trace: Trace, first_turn: int
 ) -> Judgement:
     """Make the blend the episode's reward. Turns before `first_turn` keep what they were paid."""
     judgement = await judge_trace(plan, client, trace, first_turn)

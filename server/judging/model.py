@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 from server.inference.client import InferenceClient
@@ -38,9 +38,9 @@ class JudgeTarget:
                     own_host=own_host,
                 )
             else:
-                vendor = vendors.named(options.provider or "")
-                vendor = replace(vendor, key=options.api_key or vendor.key)
-                endpoint = vendor.endpoint().with_headers(options.extra_headers)
+                endpoint = vendors.for_provider(
+                    options.provider or "", options.api_key, options.extra_headers
+                )
         except BadRequest as error:
             message = error.message.replace("policy.config.", "judge.options.")
             named = message if message.startswith("judge.") else f"judge.options: {message}"

@@ -20,7 +20,7 @@ Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
-class Plan:
+class JudgingPlan:
     rubrics: RubricBundle
     """Those that are to be scored."""
     weights: RewardWeights
@@ -38,7 +38,7 @@ class Plan:
 
 def plan_rollout(
     request: RolloutRequest, environment: type[Environment], vendors: Vendors, own_host: str | None
-) -> Plan | None:
+) -> JudgingPlan | None:
     """None unless judging is asked for."""
     if request.rubric is None and request.judge is None:
         return None
@@ -107,7 +107,7 @@ def make_plan(
     options: JudgeOptions,
     vendors: Vendors,
     own_host: str | None = None,
-) -> Plan:
+) -> JudgingPlan:
     parts = {"event": rubrics.events, "outcome": rubrics.outcome}
     for part, rubric in parts.items():
         if getattr(weights, part) and (rubric is None or rubric.aggregation == "custom"):
@@ -128,7 +128,7 @@ def make_plan(
             "Give judge.options.model, with an inference_url or a provider."
         )
     target = JudgeTarget.find(options, vendors, own_host) if asked else None
-    return Plan(rubrics, weights, options, target)
+    return JudgingPlan(rubrics, weights, options, target)
 
 
 def _agreed(one: Value | None, other: Value | None, names: str) -> Value | None:

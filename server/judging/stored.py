@@ -1,7 +1,6 @@
 """Scoring stored episodes again. Their rewards and earlier scores stay as they are."""
 
 import asyncio
-import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -13,7 +12,7 @@ from server.inference.client import InferenceClient
 from server.inference.vendors import Vendors
 from server.judging.about import rubrics_of
 from server.judging.judgement import Judgement, judge_trace
-from server.judging.plan import Plan, make_plan, overrides_in, with_overrides
+from server.judging.plan import JudgingPlan, make_plan, overrides_in, with_overrides
 from server.settings import Settings
 from server.traces.records import EpisodeRecord, Trace
 from server.traces.schema import episodes
@@ -27,7 +26,7 @@ MAX_FAILURES_IN_A_ROW = 10
 
 
 @dataclass(frozen=True, kw_only=True)
-class Job:
+class Rejudging:
     selection: Selection
     options: JudgeOptions
     rubrics: RubricBundle | None = None
@@ -51,10 +50,10 @@ class Tally:
     score_sum: float = 0.0
 
 
-Report = Callable[[EpisodeRecord, Judgement | TaskAppError], None]
+Listener = Callable[[EpisodeRecord, Judgement | TaskAppError], None]
 
 
-async def judge_stored(settings: Settings, job: Job, report: Report) -> Tally:
+async def judge_stored(settings: Settings, job: Rejudging, report: Listener) -> Tally:
     """`report` hears of each episode once its result is on disk."""
     wanted = [*job.selection.conditions(), episodes.c.status == "completed", episodes.c.turns > 0]
     async with await TraceStore.open(settings.database, create=False) as store:
@@ -80,7 +79,7 @@ async def _apps(store: TraceStore, wanted: list[ColumnElement[bool]]) -> list[st
     return apps
 
 
-def _plan(app: str, job: Job, settings: Settings, vendors: Vendors) -> Plan:
+def _plan(app: str, job: Rejudging, settings: Settings, vendors: Vendors) -> JudgingPlan:
     options, given = job.options, job.rubrics
     replaces = given is not None and not job.blend
     try:
@@ -100,13 +99,11 @@ def _plan(app: str, job: Job, settings: Settings, vendors: Vendors) -> Plan:
 
 
 def _own_rubrics(name: str, settings: Settings) -> RubricBundle:
-    """The class is imported but not prepared: judging needs no ROM, simulator or dataset."""
-    environment = Registry.discover(settings.apps).get(name).environment
     try:
-        found = pkgutil.resolve_name(environment) if isinstance(environment, str) else environment
-        return rubrics_of(found)
-    except (ImportError, AttributeError) as error:
-        raise Unavailable(f"{name} cannot be imported ({error}). Give --rubric.") from None
+        return rubrics_of(Registry.with_installed(settings.apps).get(name).environment_class())
+    except (NotFound, Unavailable) as error:
+        remedy = "Give the app's file with --plugin, or give --rubric."
+        raise Unavailable(f"{error.message} {remedy}") from None
 
 
 def _equal_weights(rubrics: RubricBundle) -> RewardWeights:
@@ -119,11 +116,11 @@ def _equal_weights(rubrics: RubricBundle) -> RewardWeights:
 class _Run:
     def __init__(
         self,
-        job: Job,
-        plans: dict[str, Plan],
+        job: Rejudging,
+        plans: dict[str, JudgingPlan],
         client: InferenceClient,
         store: TraceStore,
-        report: Report,
+        report: Listener,
     ) -> None:
         self._job, self._plans, self._client, self._store = job, plans, client, store
         self._report = report
@@ -143,7 +140,7 @@ class _Run:
 
     def _has_score(self, trace: Trace) -> bool:
         plan = self._plans[trace.episode.app]
-        latest = {score.name: score for score in trace.scores}.get(plan.options.name)
+        latest = trace.latest_scores.get(plan.options.name)
         return latest is not None and latest.details.get("digest") == plan.digest
 
     async def _judge(self, trace: Trace) -> None:

@@ -12,9 +12,10 @@ from starlette.types import Message, Receive, Scope, Send
 from server.openenv import rpc, shapes
 from server.openenv.player import Player
 from server.openenv.sockets import Sockets
+from server.routes.declaring import add_route
 from server.routes.errors import install_error_handlers
 from server.routes.openapi import document
-from server.routes.support import add_route, app_of, json_response, service_of
+from server.routes.support import app_of, json_response, service_of
 from taskapps.apps import require_package
 from taskapps.bodies import Label
 from taskapps.jsontext import JsonObject, loads

@@ -5,8 +5,8 @@ from typing import Any
 from pydantic import ConfigDict
 
 from taskapps.apps import LoadedApp
-from taskapps.bodies import Label, ReplyBody, RequestBody
-from taskapps.contracts import InitializeRequest, Seed
+from taskapps.bodies import Label, ReplyBody, RequestBody, Seed
+from taskapps.contracts import InitializeRequest
 from taskapps.jsontext import JsonObject
 
 

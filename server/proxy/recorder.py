@@ -12,9 +12,9 @@ from server.inference.completions import Completion, ModelError
 from server.inference.recording import note_completion, note_differences
 from server.inference.tokens import checked_ids, prompt_ids_in, sampled_tokens
 from server.inference.vendors import Endpoint
-from server.proxy.batches import Batches
 from server.proxy.messages import storable, storable_reply
 from server.proxy.threads import Thread
+from server.traces.grouping import GroupedWork
 from server.traces.records import CallRecord, EpisodeRecord, Trace, new_episode_id
 from server.traces.schema import episodes
 from server.traces.store import TraceStore
@@ -69,9 +69,9 @@ class Recorder:
         self._max_threads = max_threads
         self._threads: OrderedDict[tuple[str, str], Thread] = OrderedDict()
         """Least recently used first. One that is forgotten starts anew, at the cost of a copy."""
-        self._lookups = Batches(self._look_up)
-        # One batch at a time, so that no call points at messages whose commit may yet fail.
-        self._writes = Batches(self._write)
+        self._lookups = GroupedWork(self._look_up)
+        # One group at a time, so that no call points at messages whose commit may yet fail.
+        self._writes = GroupedWork(self._write)
 
     async def close(self) -> None:
         await self._lookups.close()

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from taskapps.contracts import MAX_CALLS_PER_STEP, RolloutRequest, StopReason
+from taskapps.bodies import MAX_CALLS_PER_STEP
+from taskapps.contracts import RolloutRequest, StopReason
 from taskapps.environment import Environment
 from taskapps.errors import BadRequest
 from taskapps.execution import guarded

@@ -25,7 +25,8 @@ Work = Callable[[], Awaitable[JsonObject]]
 
 def job_for(app: str, request: RolloutRequest, idempotency_key: str | None) -> Job:
     # Without the credentials, which a retry may have renewed and which no row should depend on.
-    asked = request.model_dump(exclude={"policy": {"config": {"api_key", "extra_headers"}}})
+    secret = {"api_key", "extra_headers"}
+    asked = request.model_dump(exclude={"policy": {"config": secret}, "judge": {"options": secret}})
     fingerprint = hashlib.sha256(dump_bytes([app, asked])).hexdigest()
     named = hashlib.sha256(idempotency_key.encode()).hexdigest()[:32] if idempotency_key else None
     return Job(named or new_episode_id(), app, fingerprint)

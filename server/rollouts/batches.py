@@ -12,7 +12,8 @@ from server.rollouts.policy import cid_and_mode, inference_url_of, with_policy
 from server.rollouts.rollout import run_rollout
 from server.service import Service
 from taskapps.apps import TaskApp
-from taskapps.contracts import MAX_BATCH, BatchRequest, ForkRequest, RolloutRequest
+from taskapps.bodies import MAX_BATCH
+from taskapps.contracts import BatchRequest, ForkRequest, RolloutRequest
 from taskapps.errors import BadRequest, TaskAppError
 from taskapps.jsontext import JsonObject, dumps
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from server.traces.records import Trace
-from taskapps.contracts import Presentation
+from taskapps.bodies import Presentation
 from taskapps.episode import Turn
 from taskapps.jsontext import JsonObject, dumps
 from taskapps.parsing import text_of

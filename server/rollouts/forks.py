@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from server.rollouts.replay import rebuild
+from server.rollouts.rebuilding import rebuild
 from server.rollouts.session import Session
 from server.rollouts.stepping import publish
 from server.service import Service

@@ -12,7 +12,7 @@ from server.settings import Settings
 from server.traces.records import EpisodeRecord, Trace, new_episode_id
 from server.traces.store import TraceStore
 from taskapps.apps import LoadedApp, TaskApp
-from taskapps.contracts import Presentation
+from taskapps.bodies import Presentation
 from taskapps.episode import Episode
 from taskapps.errors import BadRequest, EnvironmentFault
 from taskapps.execution import guarded

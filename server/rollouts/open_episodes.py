@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
 from server.logs import current_episode
-from server.rollouts.replay import catch_up, rebuild
+from server.rollouts.rebuilding import catch_up, rebuild
 from server.rollouts.session import Session
 from server.settings import Settings
 from server.traces.records import EpisodeRecord

@@ -7,15 +7,15 @@ from typing import Any
 from server.inference.tokens import sequences_of
 from server.rollouts.policy import Target
 from server.rollouts.session import Session, frame_fields
-from server.traces.formats import compact_trace, completion_of, decision_rewards, full_trace
 from server.traces.records import CallRecord, Trace, TurnRecord
+from server.traces.synth_shapes import compact_trace, completion_of, decision_rewards, full_trace
 from taskapps.contracts import RolloutRequest
 from taskapps.environment import Environment
 from taskapps.jsontext import JsonObject
 
 
 @dataclass(slots=True)
-class Progress:
+class RolloutPart:
     """What one rollout did to its episode, which may have had turns before."""
 
     first_turn: int
@@ -26,7 +26,7 @@ class Progress:
 
 
 def build_reply(
-    request: RolloutRequest, session: Session, target: Target, progress: Progress
+    request: RolloutRequest, session: Session, target: Target, progress: RolloutPart
 ) -> JsonObject:
     trace, record, environment = session.trace, session.record, session.episode.environment
     turns = trace.turns[progress.first_turn :]

@@ -10,12 +10,13 @@ from server.judging.plan import plan_rollout
 from server.rollouts.actions import PlannedTurn, plan_turns, plays_freely, read_ops
 from server.rollouts.host import new_record
 from server.rollouts.policy import Policy, Target, find_target, with_policy
-from server.rollouts.reply import Progress, build_reply
+from server.rollouts.reply import RolloutPart, build_reply
 from server.rollouts.session import Session, stored_at_end
 from server.service import Service
 from server.traces.records import EpisodeRecord
 from taskapps.apps import LoadedApp, TaskApp
-from taskapps.contracts import Presentation, RolloutRequest, StopReason
+from taskapps.bodies import Presentation
+from taskapps.contracts import RolloutRequest, StopReason
 from taskapps.errors import BadRequest
 from taskapps.jsontext import JsonObject
 from taskapps.values import Sampling
@@ -102,7 +103,7 @@ class _Rollout:
         }
 
     async def play(self, session: Session) -> JsonObject:
-        progress = Progress(session.record.turns + 1, len(session.trace.calls))
+        progress = RolloutPart(session.record.turns + 1, len(session.trace.calls))
         progress.parameters = self._policy.parameters if self._policy else None
         async with stored_at_end(self._service.store, session):
             session.finish(await self._play_turns(session, progress))
@@ -114,7 +115,7 @@ class _Rollout:
                 judgement.add_to_reply(reply)
         return reply
 
-    async def _play_turns(self, session: Session, progress: Progress) -> StopReason:
+    async def _play_turns(self, session: Session, progress: RolloutPart) -> StopReason:
         request = self._request
         deadline = time.monotonic() + request.safety.max_time_s
         turns, reason = plan_turns(

@@ -11,7 +11,8 @@ from typing import Self
 from server.rollouts.conversation import Conversation
 from server.traces.records import EpisodeRecord, Trace, TurnRecord
 from server.traces.store import TraceStore
-from taskapps.contracts import Presentation, StopReason
+from taskapps.bodies import Presentation
+from taskapps.contracts import StopReason
 from taskapps.episode import Episode, Turn
 from taskapps.errors import TaskAppError
 from taskapps.jsontext import JsonObject

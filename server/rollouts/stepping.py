@@ -1,11 +1,12 @@
 """An episode whose caller gives the actions: initialize, step and terminate."""
 
 import hashlib
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 
 from server.rollouts.actions import read_action
 from server.rollouts.host import new_record
-from server.rollouts.replay import rebuild
+from server.rollouts.rebuilding import rebuild
 from server.rollouts.session import Session, frame_fields, mark_unscored
 from server.service import Service
 from server.traces.records import Trace, TurnRecord
@@ -98,18 +99,25 @@ async def _step(
         if request.step_idx not in (None, session.record.turns):
             message = f"The episode is at step {session.record.turns}, not {request.step_idx}."
             raise StaleWrite(f"{message} Nothing was played.", step_idx=session.record.turns)
-        try:
+        async with _stored_unless_refused(service, session):
             await session.play(*_read_step(session, request))
             trace.turns[-1].request_key = key
             observation = await _observation(session)
             if session.episode.ended or session.record.turns >= service.settings.max_turns:
                 session.finish("turn_limit")
-        except EnvironmentFault as error:
-            mark_unscored(session.record, error)
-            await service.store.save(trace)
-            raise
-        await service.store.save(trace)
         return _step_reply(trace, trace.turns[-1], observation)
+
+
+@asynccontextmanager
+async def _stored_unless_refused(service: Service, session: Session) -> AsyncIterator[None]:
+    """The environment's fault ends the episode. After any other error it may be stepped again."""
+    try:
+        yield
+    except EnvironmentFault as error:
+        mark_unscored(session.record, error)
+        await service.store.save(session.trace)
+        raise
+    await service.store.save(session.trace)
 
 
 def _step_reply(trace: Trace, turn: TurnRecord, observation: JsonObject) -> JsonObject:
@@ -178,13 +186,15 @@ async def terminate(service: Service, app: TaskApp, env_id: str) -> None:
 
 
 async def _terminate(service: Service, app: TaskApp, env_id: str, refresh: bool) -> None:
-    async with service.open_episodes.hold(app, env_id, refresh) as session:
+    async with (
+        service.open_episodes.hold(app, env_id, refresh) as session,
+        _stored_unless_refused(service, session),
+    ):
         record = session.record
         if record.turns:
             session.finish("closed")
         else:  # nothing was played, so there is no score
             record.status, record.stop_reason = "cancelled", "closed"
-        await service.store.save(session.trace)
 
 
 def _read_step(session: Session, request: StepRequest) -> tuple[list[ToolCall], JsonObject | None]:

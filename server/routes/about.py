@@ -8,8 +8,10 @@ from fastapi.responses import PlainTextResponse
 from pydantic import BaseModel
 
 from server.rollouts import describing
-from server.routes.support import add_route, app_of, json_response, service_of
-from taskapps.contracts import InfoResponse, Label, Seed, TaskInfo
+from server.routes.declaring import add_route
+from server.routes.support import app_of, json_response, service_of
+from taskapps.bodies import Label, Seed
+from taskapps.contracts import InfoResponse, TaskInfo
 from taskapps.errors import BadRequest
 from taskapps.jsontext import JsonObject
 

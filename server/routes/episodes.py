@@ -6,14 +6,8 @@ from fastapi import Body, FastAPI, Path, Request, Response
 from pydantic import BaseModel
 
 from server.rollouts import forks, stepping
-from server.routes.support import (
-    IDEMPOTENCY_KEY,
-    add_route,
-    app_of,
-    idempotency_key,
-    json_response,
-    service_of,
-)
+from server.routes.declaring import IDEMPOTENCY_KEY, add_route
+from server.routes.support import app_of, idempotency_key, json_response, service_of
 from taskapps.contracts import (
     ForkRequest,
     InitializeRequest,

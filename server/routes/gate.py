@@ -9,7 +9,8 @@ from server.viewer import passes
 from taskapps.errors import TaskAppError
 
 # Everything else needs the key, so a new route is closed until it is listed here.
-_OPEN_PATHS = re.compile(r"/|/docs|/redoc|/openapi\.json|/apps/[^/]+/?|/ui/?|/ui/static/[^/]+")
+_OPEN_PATHS = re.compile(r"/|/docs|/redoc|/openapi\.json|/ui/?|/ui/static/[^/]+")
+_APP_ROOT = re.compile(r"/apps/([^/]+)/?")
 
 
 class Gate:
@@ -32,9 +33,15 @@ def _check_key(scope: Scope) -> None:
     if scope["app"].state.keys.admit(scope["headers"]):
         return
     path = scope["path"].removeprefix(scope.get("root_path", "")) or "/"
-    if not _OPEN_PATHS.fullmatch(path) and not _has_viewer_pass(scope, path):
+    if not (_is_open(scope, path) or _has_viewer_pass(scope, path)):
         message = "Send the server's ENVIRONMENT_API_KEY as X-API-Key or as a bearer token."
         raise TaskAppError(message, code="unauthorised", status=401)
+
+
+def _is_open(scope: Scope, path: str) -> bool:
+    if root := _APP_ROOT.fullmatch(path):  # an unknown app's 404 would name the others
+        return root[1].lower() in getattr(scope["app"].state, "app_roots", ())
+    return bool(_OPEN_PATHS.fullmatch(path))
 
 
 def _has_viewer_pass(scope: Scope, path: str) -> bool:

@@ -4,7 +4,7 @@ from typing import Any
 
 from fastapi import FastAPI
 
-from server.routes.support import APP_PREFIX
+from server.routes.declaring import APP_PREFIX
 
 _APP_PARAMETER = {
     "name": "app",

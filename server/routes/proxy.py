@@ -8,7 +8,8 @@ from starlette.types import Receive, Scope, Send
 from server.proxy.relay import Emit
 from server.proxy.replies import Reply, error_reply
 from server.proxy.requests import CID_HEADER, read_address
-from server.routes.support import add_route, app_of, service_of, unless_caller_leaves
+from server.routes.declaring import add_route
+from server.routes.support import app_of, service_of, unless_caller_leaves
 from taskapps.errors import TaskAppError
 from taskapps.jsontext import JsonObject
 

@@ -11,9 +11,8 @@ from fastapi.responses import StreamingResponse
 from server.rollouts.background import job_for
 from server.rollouts.batches import members_of, play_batch, requests_of
 from server.rollouts.rollout import run_rollout
+from server.routes.declaring import IDEMPOTENCY_KEY, add_route
 from server.routes.support import (
-    IDEMPOTENCY_KEY,
-    add_route,
     app_of,
     idempotency_key,
     json_response,

@@ -163,6 +163,17 @@ class Trace:
     def thread(self, name: str = MAIN_THREAD) -> list[MessageRecord]:
         return self._threads.setdefault(name, [])
 
+    @property
+    def latest_scores(self) -> dict[str, ScoreRecord]:
+        return {score.name: score for score in self.scores}
+
+    @property
+    def shown_frames(self) -> set[str]:
+        """The digests of the frames that its messages hold."""
+        contents = (message.body.get("content") for message in self.messages)
+        urls = (image_url(part) for each in contents if isinstance(each, list) for part in each)
+        return {url.removeprefix(FRAME_PREFIX) for url in urls if url.startswith(FRAME_PREFIX)}
+
     def add_frame(self, data_url: str) -> str:
         digest = hashlib.sha256(data_url.encode()).hexdigest()[:32]
         self.frames[digest] = data_url

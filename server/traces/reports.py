@@ -1,6 +1,5 @@
 """Episodes and their figures as the terminal shows them."""
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
@@ -10,11 +9,11 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from server.console import plain
 from server.traces.records import EpisodeRecord, MessageRecord, Trace, image_url
 from taskapps.jsontext import JsonObject, dumps
 from taskapps.parsing import text_of
 
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _STATUS_STYLES = {"completed": "green", "failed": "red", "open": "cyan", "cancelled": "yellow"}
 _ROLE_STYLES = {"assistant": "bold magenta", "system": "bold dim"}
 
@@ -134,11 +133,10 @@ def _print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> No
 
 
 def _text(value: object, style: str = "") -> Text:
-    """Neither markup nor escape codes: a model wrote some of this."""
     if isinstance(value, Text):
         return value
     shown = "-" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
-    return Text(_CONTROLS.sub(lambda found: f"\\x{ord(found[0]):02x}", shown), style)
+    return plain(shown, style)
 
 
 def _time(moment: float) -> str:

@@ -14,12 +14,10 @@ from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
 from server.traces.database import cause_of, display_name, open_engine
 from server.traces.records import (
-    FRAME_PREFIX,
     MAIN_THREAD,
     CallRecord,
     EpisodeRecord,
     Trace,
-    image_url,
 )
 from server.traces.rows import (
     EPISODE_CHANGES,
@@ -243,9 +241,4 @@ def chunks(items: list[str]) -> list[list[str]]:
 
 
 def _frame_digests(trace: Trace) -> set[str]:
-    contents = (message.body.get("content") for message in trace.messages)
-    urls = [
-        image_url(part) for content in contents if isinstance(content, list) for part in content
-    ]
-    shown = {url.removeprefix(FRAME_PREFIX) for url in urls if url.startswith(FRAME_PREFIX)}
-    return shown | {turn.frame for turn in trace.turns if turn.frame}
+    return trace.shown_frames | {turn.frame for turn in trace.turns if turn.frame}

@@ -6,11 +6,11 @@ import sys
 from contextlib import redirect_stdout
 from importlib.util import find_spec
 
-from server.evaluation import display
+from server import console
 from server.evaluation.players import RemotePlayer
 from server.training.episodes import refuse_overlap
-from server.training.job import Job
 from server.training.lessons import read_conversations
+from server.training.plan import TrainingPlan
 from server.training.progress import METRICS, SUMMARY, Progress
 from taskapps.client import TaskAppClient
 from taskapps.errors import BadData, Conflict, Unavailable
@@ -26,9 +26,9 @@ def require_extra() -> None:
     os.environ.setdefault("TRL_EXPERIMENTAL_SILENCE", "1")
 
 
-def train(job: Job, api_key: str | None, *, resume: bool) -> JsonObject:
+def train(job: TrainingPlan, api_key: str | None, *, resume: bool) -> JsonObject:
     """Gives the run's summary."""
-    display.warn(job.warnings)
+    console.warn(job.warnings)
     if job.obstacles:
         raise BadData(" ".join(job.obstacles))
     if os.environ.get("WORLD_SIZE", "1") != "1":
@@ -42,7 +42,7 @@ def train(job: Job, api_key: str | None, *, resume: bool) -> JsonObject:
         job.output.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise BadData(f"Cannot write to {job.output}: {error.strerror}.") from None
-    display.say(f"Run {job.run}, in {job.output}", stderr=True)
+    console.say(f"Run {job.run}, in {job.output}", stderr=True)
     with redirect_stdout(sys.stderr):  # what libraries print is no part of the summary
         from server.training.learning.trainers import run_grpo, run_sft
 
@@ -51,7 +51,7 @@ def train(job: Job, api_key: str | None, *, resume: bool) -> JsonObject:
         return run_sft(job, progress, *rows, resume=resume)
 
 
-def _check_output(job: Job, resume: bool) -> None:
+def _check_output(job: TrainingPlan, resume: bool) -> None:
     has_checkpoint = any(job.output.glob("checkpoint-*/trainer_state.json"))
     if (job.output / SUMMARY).exists():
         raise Conflict(f"{job.output} holds a finished run. Give another --run or --output.")
@@ -65,7 +65,7 @@ def _check_output(job: Job, resume: bool) -> None:
         raise Conflict(f"{job.output} is not empty. Give another --run or --output.")
 
 
-async def _meet_the_server(job: Job, api_key: str | None) -> None:
+async def _meet_the_server(job: TrainingPlan, api_key: str | None) -> None:
     """Settles the app's name and the held-out split."""
     if (plan := job.rollouts or job.held_out) is None:
         return

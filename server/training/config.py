@@ -4,19 +4,17 @@ import math
 import re
 import time
 from pathlib import Path
-from typing import Any
 
-from pydantic import ValidationError
-
+from server.configs import as_json, refusal, spelled
 from server.evaluation.plan import RUN_NAME
 from server.settings import Settings
 from server.training.episodes import plan_episodes
-from server.training.job import Job, Kind
-from server.training.tables import CLUSTER_KEYS, Lora, RlFile, SftFile, TrainingFile, spelled
-from taskapps.contracts import MAX_BATCH
+from server.training.plan import Kind, TrainingPlan
+from server.training.tables import CLUSTER_KEYS, Lora, RlFile, SftFile, TrainingFile
+from taskapps.bodies import MAX_BATCH
 from taskapps.documents import read_document
 from taskapps.errors import BadData
-from taskapps.jsontext import JsonObject, describe_problems, dumps, loads, merge
+from taskapps.jsontext import JsonObject, merge
 
 _KINDS: dict[str, Kind] = {"rl": "rl", "online": "rl", "sft": "sft", "offline": "sft"}
 _HOSTED_MODEL = re.compile(r"(ft|fft|peft|rl):", re.IGNORECASE)
@@ -27,19 +25,19 @@ _OURS = ("output_dir", "use_vllm", "vllm_mode", "vllm_server_base_url", "model_i
 
 def read_job(
     path: Path, flags: JsonObject, settings: Settings, *, run: str | None, kind: str | None
-) -> Job:
+) -> TrainingPlan:
     """`flags` has the tables of the file, and wins over it. Raises BadData."""
     if run is not None and not RUN_NAME.fullmatch(run):
         raise BadData("--run takes up to 120 letters, digits, dots, dashes and underscores.")
     document, folder = read_document(path), path.expanduser().parent
     try:
-        document = _overlay(_as_json(document), flags)
+        document = _overlay(as_json(document), flags)
         found = _kind_of(document, kind)
         file = (RlFile if found == "rl" else SftFile).model_validate(document)
         words = re.sub(r"[^\w.]+", "-", file.model.label or found, flags=re.ASCII).strip("-._")
         run = run or f"{words[:80] or found}-{time.strftime('%Y%m%d-%H%M%S')}"
         output = Path(file.output).expanduser() if file.output else settings.home / "models" / run
-        job = Job(found, run, output)
+        job = TrainingPlan(found, run, output)
         _name_the_unread(file, job)
         _choose_model(file, job, folder)
         if isinstance(file, RlFile):
@@ -50,15 +48,7 @@ def read_job(
         _add_trl_table(file.trl, job)
         return job
     except (ValueError, OSError, RuntimeError) as error:  # the last two of a path
-        text = describe_problems(error) if isinstance(error, ValidationError) else str(error)
-        raise BadData(f"{path}: {text.rstrip('.')}.") from None
-
-
-def _as_json(document: JsonObject) -> Any:
-    try:  # TOML has dates, and YAML more
-        return loads(dumps(document))
-    except (TypeError, ValueError):
-        raise ValueError("a value cannot be sent as JSON, or is nested too deeply") from None
+        raise refusal(path, error) from None
 
 
 def _overlay(document: JsonObject, flags: JsonObject) -> JsonObject:
@@ -88,7 +78,7 @@ def _kind_of(document: JsonObject, flag: str | None) -> Kind:
     return next(iter(kinds), None) or ("sft" if is_sft else "rl")
 
 
-def _name_the_unread(file: TrainingFile, job: Job) -> None:
+def _name_the_unread(file: TrainingFile, job: TrainingPlan) -> None:
     for name, hint in file.unread():
         if name in CLUSTER_KEYS or (name.partition(".")[0] == "vllm" and not hint):
             job.ignored.append(name)
@@ -100,7 +90,7 @@ def _name_the_unread(file: TrainingFile, job: Job) -> None:
         )
 
 
-def _choose_model(file: TrainingFile, job: Job, folder: Path) -> None:
+def _choose_model(file: TrainingFile, job: TrainingPlan, folder: Path) -> None:
     given = (file.model.base, file.model.source, isinstance(file, SftFile) and file.job.model)
     names = [name for name in given if name]
     if len(names) > 1:
@@ -120,7 +110,7 @@ def _choose_model(file: TrainingFile, job: Job, folder: Path) -> None:
         job.chat_template = _existing(file.model.chat_template, folder, "chat template", job)
 
 
-def _choose_lora(file: TrainingFile, job: Job, mode: str | None) -> None:
+def _choose_lora(file: TrainingFile, job: TrainingPlan, mode: str | None) -> None:
     if not (mode in ("lora", "qlora", "peft") if mode else file.lora is not None):
         job.warnings += ["lora has no effect: every weight is trained."] if file.lora else []
         return
@@ -134,7 +124,7 @@ def _choose_lora(file: TrainingFile, job: Job, mode: str | None) -> None:
     }
 
 
-def _plan_rl(file: RlFile, job: Job) -> None:
+def _plan_rl(file: RlFile, job: TrainingPlan) -> None:
     training = file.training
     _choose_lora(file, job, file.model.trainer_mode)
     asked = file.rollout.episodes_per_batch or (
@@ -169,7 +159,7 @@ def _plan_rl(file: RlFile, job: Job) -> None:
         job.trl |= {"use_vllm": True, "vllm_mode": "server", "vllm_server_base_url": job.vllm_url}
 
 
-def _plan_sft(file: SftFile, job: Job, folder: Path) -> None:
+def _plan_sft(file: SftFile, job: TrainingPlan, folder: Path) -> None:
     given, training = file.hyperparameters, file.training
     modes = (given.train_kind, file.model.trainer_mode, file.algorithm.variety, training.mode)
     _choose_lora(file, job, "qlora" if training.use_qlora else next(filter(None, modes), None))
@@ -201,13 +191,13 @@ def _plan_sft(file: SftFile, job: Job, folder: Path) -> None:
         job.trl |= {"eval_strategy": "epoch", "eval_on_start": True}
 
 
-def _add_trl_table(table: JsonObject, job: Job) -> None:
+def _add_trl_table(table: JsonObject, job: TrainingPlan) -> None:
     if taken := [name for name in table if name in job.trl or name in _OURS]:
         raise ValueError(f"trl.{taken[0]} is set from the file's other tables. Set it there")
     job.trl = _TRL_DEFAULTS | job.trl | table
 
 
-def _existing(name: str, folder: Path, what: str, job: Job) -> Path:
+def _existing(name: str, folder: Path, what: str, job: TrainingPlan) -> Path:
     if not (path := _locate(name, folder)).is_file():
         job.obstacles.append(f"The {what} {path} does not exist.")
     return path

@@ -1,21 +1,19 @@
 """Which episodes a job learns from, and which it is judged on."""
 
 from contextlib import suppress
-from ipaddress import ip_address
 from itertools import count, islice
-from urllib.parse import urlsplit
 
-from pydantic import TypeAdapter, ValidationError
-
+from server.configs import checked
 from server.evaluation import checks
-from server.evaluation.plan import Plan
+from server.evaluation.plan import EvalPlan
 from server.evaluation.seeds import spell_seeds
+from server.inference.urls import is_loopback
 from server.settings import Settings
-from server.training.job import Job
+from server.training.plan import TrainingPlan
 from server.training.tables import Evaluation, RlFile, RlTraining, TrainingFile
 from taskapps.contracts import PolicyConfig
 from taskapps.errors import BadData, NotFound
-from taskapps.jsontext import JsonObject, describe_problems, merge
+from taskapps.jsontext import JsonObject, merge
 from taskapps.judge_config import JudgeConfig, RubricConfig
 
 HELD_OUT_SEEDS = 32
@@ -24,7 +22,7 @@ MAX_TRAINING_SEEDS = 100_000
 _WHERE_THE_MODEL_IS = ("inference_url", "provider", "vendor", "model", "api_key", "extra_headers")
 
 
-def plan_episodes(file: TrainingFile, job: Job, settings: Settings) -> None:
+def plan_episodes(file: TrainingFile, job: TrainingPlan, settings: Settings) -> None:
     """Sets `job.rollouts` and `job.held_out`. SFT plays episodes only if it has [evaluation]."""
     if not isinstance(file, RlFile) and file.evaluation is None:
         idle = sorted(file.model_fields_set & {"services", "rollout", "rubric", "judge"})
@@ -37,11 +35,11 @@ def plan_episodes(file: TrainingFile, job: Job, settings: Settings) -> None:
     if isinstance(file, RlFile):
         job.trl["temperature"] = _training_temperature(fields["policy_config"], job)
         _add_step_rewards(file.training, fields, job)
-        job.rollouts = Plan(**fields, seeds=file.rollout.seeds or _training_seeds(job, seeds))
+        job.rollouts = EvalPlan(**fields, seeds=file.rollout.seeds or _training_seeds(job, seeds))
     if seeds:
         sampling = {} if evaluation.temperature is None else {"temperature": evaluation.temperature}
         fields = merge(fields, {"policy_config": sampling})
-        job.held_out = Plan(**fields, seeds=seeds, repeats=evaluation.repeats)
+        job.held_out = EvalPlan(**fields, seeds=seeds, repeats=evaluation.repeats)
         job.held_out_split, job.evaluate_every = evaluation.split, evaluation.every_n_iters
         if evaluation.split:
             refuse_overlap(job, evaluation.split)
@@ -49,7 +47,7 @@ def plan_episodes(file: TrainingFile, job: Job, settings: Settings) -> None:
         _check(plan, job, settings)
 
 
-def refuse_overlap(job: Job, held_out_split: str) -> None:
+def refuse_overlap(job: TrainingPlan, held_out_split: str) -> None:
     if not job.rollouts or not job.held_out or job.rollouts.split != held_out_split:
         return
     if shared := sorted({*job.rollouts.seeds} & {*job.held_out.seeds}):
@@ -59,7 +57,7 @@ def refuse_overlap(job: Job, held_out_split: str) -> None:
         )
 
 
-def _shared_fields(file: TrainingFile, job: Job) -> JsonObject:
+def _shared_fields(file: TrainingFile, job: TrainingPlan) -> JsonObject:
     rollout = file.rollout
     policy, options = dict(rollout.policy_config), dict(rollout.env_config)
     judging = {name: each for name in ("rubric", "judge") if (each := getattr(file, name))}
@@ -68,12 +66,9 @@ def _shared_fields(file: TrainingFile, job: Job) -> JsonObject:
         ("rubric", RubricConfig, file.rubric),
         ("judge", JudgeConfig, file.judge),
     ):
-        try:
-            TypeAdapter(kind).validate_python(given or {})
-        except ValidationError as error:
-            raise ValueError(describe_problems(error, name)) from None
-    checked = PolicyConfig.model_validate(policy)
-    policy = checked.model_dump(exclude_unset=True)  # "14" as 14, and "false" as false
+        checked(kind, given or {}, name)
+    # "14" as 14, and "false" as false.
+    policy = PolicyConfig.model_validate(policy).model_dump(exclude_unset=True)
     for name in [name for name in _WHERE_THE_MODEL_IS if policy.pop(name, None)]:
         job.warnings.append(f"policy_config.{name} has no effect: the model in training plays.")
     if policy.get("use_vision") or policy.get("image_only_mode"):
@@ -96,7 +91,7 @@ def _shared_fields(file: TrainingFile, job: Job) -> JsonObject:
     }
 
 
-def _held_out_seeds(evaluation: Evaluation, job: Job) -> list[int]:
+def _held_out_seeds(evaluation: Evaluation, job: TrainingPlan) -> list[int]:
     wanted = evaluation.instances
     if evaluation.seeds is None:
         return list(range(HELD_OUT_SEEDS if wanted is None else wanted))
@@ -105,7 +100,7 @@ def _held_out_seeds(evaluation: Evaluation, job: Job) -> list[int]:
     return evaluation.seeds[:wanted]
 
 
-def _training_seeds(job: Job, held_out: list[int]) -> list[int]:
+def _training_seeds(job: TrainingPlan, held_out: list[int]) -> list[int]:
     """A new seed for each group of the run."""
     episodes = job.trl["per_device_train_batch_size"] * job.trl["gradient_accumulation_steps"]
     groups = job.trl["max_steps"] * episodes // job.trl["num_generations"]
@@ -114,7 +109,7 @@ def _training_seeds(job: Job, held_out: list[int]) -> list[int]:
     return list(islice(free, min(groups, MAX_TRAINING_SEEDS)))
 
 
-def _training_temperature(policy: JsonObject, job: Job) -> float:
+def _training_temperature(policy: JsonObject, job: TrainingPlan) -> float:
     temperature = policy["temperature"] = policy.get("temperature", 1.0)
     if temperature == 0:
         raise ValueError(
@@ -127,7 +122,7 @@ def _training_temperature(policy: JsonObject, job: Job) -> float:
     return float(temperature)
 
 
-def _add_step_rewards(training: RlTraining, fields: JsonObject, job: Job) -> None:
+def _add_step_rewards(training: RlTraining, fields: JsonObject, job: TrainingPlan) -> None:
     if not training.step_rewards_enabled:
         return
     if training.step_rewards_mode != "decision_stepwise":
@@ -144,7 +139,7 @@ def _add_step_rewards(training: RlTraining, fields: JsonObject, job: Job) -> Non
     job.adds_step_rewards = True
 
 
-def _check(plan: Plan, job: Job, settings: Settings) -> None:
+def _check(plan: EvalPlan, job: TrainingPlan, settings: Settings) -> None:
     environment = None
     with suppress(NotFound):  # the server may have an app that this machine lacks
         environment = plan.app_id and checks.environment_of(checks.find_app(plan.app_id, settings))
@@ -162,16 +157,8 @@ def _check(plan: Plan, job: Job, settings: Settings) -> None:
     ]
     if not plan.task_app_url:
         job.obstacles.append("No task app is named. Give --task-url, or set services.task_url.")
-    elif not problems and not job.vllm_url and not _is_loopback(plan.task_app_url):
+    elif not problems and not job.vllm_url and not is_loopback(plan.task_app_url):
         job.obstacles.append(
             "The policy is served on loopback, which a task app elsewhere cannot reach. "
             "Run the app on this machine and name it as localhost, or for RL set vllm.url."
         )
-
-
-def _is_loopback(url: str) -> bool:
-    host = urlsplit(url).hostname or ""
-    try:
-        return ip_address(host).is_loopback or ip_address(host).is_unspecified
-    except ValueError:
-        return host == "localhost"

@@ -14,9 +14,6 @@ UNTAUGHT = -100
 
 def read_conversations(path: Path) -> list[Row]:
     rows = read_rows(str(path))
-    if all("role" in row.fields and "messages" not in row.fields for row in rows):
-        # The reader takes a file's only list for its rows, so this is one conversation.
-        rows = [Row({"messages": [row.fields for row in rows]}, path.name)]
     for row in rows:
         messages = row.fields.get("messages")
         if not isinstance(messages, list) or not all(

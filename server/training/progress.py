@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from statistics import fmean
 
-from server.evaluation import display
-from server.evaluation.plan import Plan
+from server import console
+from server.evaluation.plan import EvalPlan
 from server.evaluation.players import RemotePlayer
-from server.evaluation.report import Report
+from server.evaluation.report import EvalReport
 from server.evaluation.run import evaluate
-from server.training.job import Job
+from server.training.plan import TrainingPlan
 from taskapps.client import TaskAppClient
 from taskapps.contracts import RolloutResponse
 from taskapps.errors import TaskAppError
@@ -22,7 +22,7 @@ METRICS, SUMMARY = "metrics.jsonl", "summary.json"
 
 
 class Progress:
-    def __init__(self, job: Job, api_key: str | None) -> None:
+    def __init__(self, job: TrainingPlan, api_key: str | None) -> None:
         self._job, self._api_key = job, api_key
         self._started = time.monotonic()
         self._lines: list[JsonObject] = []
@@ -68,12 +68,12 @@ class Progress:
         self._write("validation" if "eval_loss" in logs else "step", step, logs)
         names = ("success", "reward", "failed") if self._job.rollouts else ("loss", "eval_loss")
         figures = [f"{name} {logs[name]:.3g}" for name in names if logs.get(name) is not None]
-        display.say(f"step {step}/{steps}: {', '.join(figures)}", stderr=True)
+        console.say(f"step {step}/{steps}: {', '.join(figures)}", stderr=True)
 
     def has_evaluated(self, step: int) -> bool:
         return any(line["step"] == step for line in self._evaluations())
 
-    def evaluate(self, step: int, plan: Plan) -> None:
+    def evaluate(self, step: int, plan: EvalPlan) -> None:
         """Raises only for the first: a later outage must not cost the training so far."""
         try:
             report = asyncio.run(self._play(plan, f"{self._job.run}-step{step}"))
@@ -92,7 +92,7 @@ class Progress:
         figures = {"run": report.run, "success": success, "reward": summary["reward"]}
         self._write("evaluation", step, figures | {"episodes": counts})
         lost = counts["planned"] - counts["completed"]
-        display.say(
+        console.say(
             f"step {step}, held out: success {success['mean']:.1%} ({success['low']:.0%} to "
             f"{success['high']:.0%}), reward {summary['reward']['mean']:.3g}"
             + (f"; {lost} episodes have no result" if lost else ""),
@@ -102,7 +102,7 @@ class Progress:
 
     def warn(self, warning: str) -> None:
         self._warnings.append(warning)
-        display.warn([warning])
+        console.warn([warning])
 
     def finish(self, steps: int) -> JsonObject:
         if seen := self._trained_tasks & self._held_out_tasks:
@@ -122,7 +122,7 @@ class Progress:
         (self._job.output / SUMMARY).write_text(dumps(summary) + "\n", "utf-8")
         return summary
 
-    async def _play(self, plan: Plan, run: str) -> Report:
+    async def _play(self, plan: EvalPlan, run: str) -> EvalReport:
         async with TaskAppClient(plan.task_app_url or "", self._api_key) as client:
             return await evaluate(plan, await RemotePlayer.connect(client, plan.app_id), run)
 

@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from server.configs import lower_word, spelled
 from server.evaluation.plan import Name
 from server.evaluation.seeds import parse_seeds
-from taskapps.bodies import Count
-from taskapps.contracts import MAX_BATCH
+from taskapps.bodies import MAX_BATCH, Count
 from taskapps.documents import did_you_mean
 from taskapps.jsontext import JsonObject
 
@@ -18,22 +18,12 @@ CLUSTER_KEYS = (
     *("hyperparameters.parallelism", "hyperparameters.world_size", "job.poll_seconds"),
 )
 
-Word = BeforeValidator(lambda word: word.strip().lower() if isinstance(word, str) else word)
+Word = BeforeValidator(lower_word)
 Seeds = Annotated[list[int], BeforeValidator(parse_seeds)]
 Rate = Annotated[float, Field(gt=0, le=1)]
 Share = Annotated[float, Field(ge=0, lt=1)]
 Batch = Annotated[int, Field(ge=1, le=MAX_BATCH)]
 Place = Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")]
-
-
-def spelled(table: Any) -> Any:
-    """A table with its keys in their one spelling, and nothing that is null."""
-    if not isinstance(table, dict):
-        return table
-    keys = [str(key).strip().lower().replace("-", "_") for key in table]
-    if len(set(keys)) < len(keys):
-        raise ValueError("a key is there twice, in different spellings")
-    return {key: each for key, each in zip(keys, table.values(), strict=True) if each is not None}
 
 
 class Table(BaseModel):

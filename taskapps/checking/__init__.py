@@ -11,10 +11,10 @@ __all__ = ["Finding", "Report", "assert_sound", "check_app"]
 
 
 def assert_sound(
-    app: TaskApp, *, seeds: int = 3, turns: int = 20, config: JsonObject | None = None
+    app: TaskApp, *, seeds: int = 3, max_turns: int = 20, config: JsonObject | None = None
 ) -> Report:
     """For a sync test: fail it with the faults that `check_app` finds."""
-    report = asyncio.run(check_app(app, seeds=seeds, turns=turns, config=config))
+    report = asyncio.run(check_app(app, seeds=seeds, max_turns=max_turns, config=config))
     if report.faults:
         raise AssertionError("\n".join(map(str, report.faults)))
     return report

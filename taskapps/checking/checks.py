@@ -20,13 +20,13 @@ MAX_STALL_S = 0.2
 
 
 async def check_app(
-    app: TaskApp, *, seeds: int = 3, turns: int = 20, config: JsonObject | None = None
+    app: TaskApp, *, seeds: int = 3, max_turns: int = 20, config: JsonObject | None = None
 ) -> Report:
-    """Play `seeds` tasks for at most `turns` turns with several simple policies."""
+    """Play `seeds` tasks for at most `max_turns` with several simple policies."""
     report, config = Report(app.name), config or {}
     try:
         loaded = await asyncio.to_thread(app.load)
-        runs = await _play_policies(app, config, seeds, turns)
+        runs = await _play_policies(app, config, seeds, max_turns)
         audit.judge_rewards(runs, report)
         again = [await play_again(app, config, run) for run in runs]
         _check_stalls(runs, again, report)

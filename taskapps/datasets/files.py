@@ -118,7 +118,8 @@ def _json_records(text: str, name: str) -> _Records:
 
 def _rows_of(document: Any) -> list[Any] | None:
     if isinstance(document, dict):
-        keys = list(document) if len(document) == 1 else _WRAPPER_KEYS
+        # A lone `messages` is one conversation, and no wrapper.
+        keys = document.keys() - {"messages"} if len(document) == 1 else _WRAPPER_KEYS
         lists = (document[key] for key in keys if isinstance(document.get(key), list))
         return next((rows for rows in lists if rows and isinstance(rows[0], dict)), None)
     return document if isinstance(document, list) else None

@@ -9,10 +9,10 @@ from contextlib import suppress
 from typing import Any, Literal
 from urllib.parse import urlencode
 
-from taskapps.client import SyncTaskAppClient
 from taskapps.contracts import InitializeResponse
 from taskapps.errors import BadRequest, TaskAppError
 from taskapps.jsontext import JsonObject, dumps
+from taskapps.sync_client import SyncTaskAppClient
 
 OVER = "The episode is over. Call no more tools."
 
@@ -116,7 +116,9 @@ class _Episode:
             return OVER
         request = {"env_id": self._env_id, "action": action, "step_idx": self._steps}
         try:
-            reply = self._remote.client.env.step(self._remote.app, request)
+            # With a key, the step outlives a lost connection or a restart of the server.
+            key = f"step-{self._steps}"
+            reply = self._remote.client.env.step(self._remote.app, request, idempotency_key=key)
         except TaskAppError as error:
             self._fail(error)
             raise

@@ -8,10 +8,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from taskapps.client import SyncTaskAppClient
 from taskapps.contracts import RolloutResponse, TokenSequence
 from taskapps.errors import BadRequest, TaskAppError
 from taskapps.jsontext import JsonObject, merge
+from taskapps.sync_client import SyncTaskAppClient
 
 Played = RolloutResponse | TaskAppError
 
@@ -39,6 +39,9 @@ class RolloutFunc:
             The first batch raises at once, as the request itself may be wrong.
     """
 
+    latest: list[Played]
+    """The last batch's replies and failures, in the order of its prompts."""
+
     def __init__(
         self,
         client: SyncTaskAppClient,
@@ -48,8 +51,7 @@ class RolloutFunc:
         reward: Callable[[RolloutResponse], float] = lambda reply: reply.metrics.mean_return,
         outage_s: float = 300,
     ) -> None:
-        self.latest: list[Played] = []
-        """The last batch's replies and failures, in the order of its prompts."""
+        self.latest = []
         self._client, self._reward, self._max_concurrency = client, reward, max_concurrency
         self._outage_s, self._has_played, self._dead_batches = outage_s, False, 0
         defaults = {

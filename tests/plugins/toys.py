@@ -13,6 +13,7 @@ from taskapps import (
     InvalidCall,
     Observation,
     Options,
+    Outcome,
     Step,
     Task,
     Unavailable,
@@ -65,6 +66,9 @@ class Counter(Environment):
 
     def render(self, size):
         return Frame(PNG + bytes([self.total % 256]))
+
+    def outcome(self):
+        return Outcome(float("nan") if self.total == 666 else None)
 
     def task(self):
         return Task("count", hidden=os.environ.get("COUNTER_SECRET", ""))

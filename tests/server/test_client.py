@@ -49,3 +49,41 @@ def test_redirects_are_followed_and_only_overload_is_retried(model):
         with pytest.raises(TaskAppError, match="unavailable"):
             client.health()
     assert len(model.requests) == 4
+
+
+def test_only_a_request_with_a_key_is_sent_again_when_its_reply_is_lost(model):
+    def hang_up(received):
+        received.http.transport.close()
+        return web.Response()
+
+    with SyncTaskAppClient(model.url, "key") as client:
+        model.script(hang_up, web.json_response({"ok": 1}))
+        assert client.request("POST", "/rollout", {}, idempotency_key="once") == {"ok": 1}
+        assert [each.headers["idempotency-key"] for each in model.requests] == ["once"] * 2
+        model.script(hang_up, web.json_response({"ok": 1}))
+        with pytest.raises(TaskAppError, match="broke off"):
+            client.request("POST", "/rollout", {})
+
+
+def test_what_is_repeated_with_a_key_happens_once(toys, model):
+    with SyncTaskAppClient(toys.url, toys.key) as client:
+        action = {"tool": "add", "args": {"amount": 1}}
+        step = {"env_id": client.env.initialize("counter").env_id, "action": action}
+        assert [client.env.step("counter", step, idempotency_key=k).step_idx for k in "aab"] == [
+            1,
+            1,
+            2,
+        ]
+        request = rollout_body("counter", model.script(call("add", amount=10)))
+        first = client.rollout(request, idempotency_key=request["run_id"])
+        assert client.submit(request, idempotency_key=request["run_id"]).response == first
+    assert len(model.requests) == 1
+
+
+def test_it_finds_the_key_that_was_generated(model, tmp_path, monkeypatch):
+    (tmp_path / "api-key").write_text("generated\n")
+    monkeypatch.setenv("TASKAPPS_HOME", str(tmp_path))
+    monkeypatch.delenv("ENVIRONMENT_API_KEY", raising=False)
+    with SyncTaskAppClient(model.url) as client:
+        client.health()
+    assert model.requests[0].headers["authorization"] == "Bearer generated"

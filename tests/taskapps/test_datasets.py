@@ -304,3 +304,8 @@ def test_a_missing_extra_gives_the_install_command(tmp_path, monkeypatch):
     for source in (write(tmp_path, {"a.parquet": b"PAR1"}), "acme/sums"):
         with pytest.raises(Unavailable, match=r"pip install '\.\[data\]'"):
             read_rows(source)
+
+
+def test_a_lone_conversation_is_one_row(tmp_path):
+    (tmp_path / "one.jsonl").write_text('{"messages": [{"role": "user"}, {"role": "assistant"}]}')
+    assert [len(row.fields["messages"]) for row in read_rows(str(tmp_path / "one.jsonl"))] == [2]

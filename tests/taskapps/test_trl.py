@@ -8,8 +8,8 @@ from typing import Literal
 import pytest
 from aiohttp import web
 
-from taskapps.client import SyncTaskAppClient
 from taskapps.errors import BadRequest, TaskAppError
+from taskapps.sync_client import SyncTaskAppClient
 from taskapps.trl import EnvironmentFactory, RolloutFunc, env_reward
 from tests.support.model import call, completion
 from tests.support.server import KEY, TOYS, Server, free_port

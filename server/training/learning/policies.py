@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from server.evaluation.plan import Plan
+from server.evaluation.plan import EvalPlan
 from server.training.chat import Chat
 from server.training.learning.models import load_model, load_tokenizer
 from server.training.learning.sampling import ModelSampler
@@ -24,7 +24,7 @@ class Policy:
     """Within it, the address answers with the trainer's present weights."""
     served_name: str | None = None
 
-    def plays(self, plan: Plan) -> Plan:
+    def plays(self, plan: EvalPlan) -> EvalPlan:
         config, model = plan.policy_config | self.address, self.served_name or plan.model
         return plan.model_copy(update={"policy_config": config, "model": model})
 

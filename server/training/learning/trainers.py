@@ -10,23 +10,25 @@ from peft import LoraConfig
 from transformers import PrinterCallback, TrainerCallback, set_seed
 from trl import GRPOConfig, GRPOTrainer, SFTConfig, SFTTrainer
 
-from server.evaluation.plan import Plan
+from server.evaluation.plan import EvalPlan
 from server.training.chat import Chat
-from server.training.job import Job
 from server.training.learning.models import has_bfloat16, load_model, load_tokenizer, save_model
 from server.training.learning.policies import Policy, own_policy, vllm_policy
 from server.training.lessons import tokenise
+from server.training.plan import TrainingPlan
 from server.training.progress import Progress
-from taskapps.client import SyncTaskAppClient
 from taskapps.contracts import RolloutResponse
 from taskapps.datasets import Row
 from taskapps.documents import did_you_mean
 from taskapps.errors import BadData, TaskAppError
 from taskapps.jsontext import JsonObject
+from taskapps.sync_client import SyncTaskAppClient
 from taskapps.trl import RolloutFunc, env_reward
 
 
-def run_grpo(job: Job, progress: Progress, api_key: str | None, *, resume: bool) -> JsonObject:
+def run_grpo(
+    job: TrainingPlan, progress: Progress, api_key: str | None, *, resume: bool
+) -> JsonObject:
     assert job.rollouts and job.rollouts.task_app_url
 
     def rollout_func(prompts: Sequence[Any], trainer: Any) -> JsonObject:
@@ -59,7 +61,12 @@ def run_grpo(job: Job, progress: Progress, api_key: str | None, *, resume: bool)
 
 
 def run_sft(
-    job: Job, progress: Progress, rows: list[Row], unseen: list[Row] | None = None, *, resume: bool
+    job: TrainingPlan,
+    progress: Progress,
+    rows: list[Row],
+    unseen: list[Row] | None = None,
+    *,
+    resume: bool,
 ) -> JsonObject:
     arguments = _arguments(SFTConfig, job)
     tokenizer = load_tokenizer(job.model, job.chat_template)
@@ -76,7 +83,7 @@ def run_sft(
         return _train(trainer, job, progress, policy, resume)
 
 
-def _arguments(kind: Any, job: Job) -> Any:
+def _arguments(kind: Any, job: TrainingPlan) -> Any:
     known = [each.name for each in dataclasses.fields(kind) if each.init]
     for name in job.trl:
         if name not in known:
@@ -95,7 +102,7 @@ def _arguments(kind: Any, job: Job) -> Any:
         raise BadData(f"TRL refuses the settings: {error}") from None
 
 
-def _build(kind: Any, job: Job, arguments: Any, tokenizer: Any, **parts: Any) -> Any:
+def _build(kind: Any, job: TrainingPlan, arguments: Any, tokenizer: Any, **parts: Any) -> Any:
     datasets.disable_progress_bars()
     set_seed(arguments.seed)
     model = load_model(job.model, frozen=job.lora is not None)
@@ -106,7 +113,7 @@ def _build(kind: Any, job: Job, arguments: Any, tokenizer: Any, **parts: Any) ->
         raise BadData(f"TRL cannot start: {error}") from None
 
 
-def _training_request(plan: Plan, run: str) -> JsonObject:
+def _training_request(plan: EvalPlan, run: str) -> JsonObject:
     """As an evaluation asks, but the batch fills in the seed."""
     request = plan.request(run, 0, 0)
     env = {"env_name": plan.app_id, "config": {"split": plan.split, **plan.env_config}}
@@ -118,7 +125,9 @@ def _reward(reply: RolloutResponse, adds_step_rewards: bool) -> float:
     return float(reply.metrics.mean_return + (stepwise or {}).get("reward_sum", 0))
 
 
-def _train(trainer: Any, job: Job, progress: Progress, policy: Policy, resume: bool) -> JsonObject:
+def _train(
+    trainer: Any, job: TrainingPlan, progress: Progress, policy: Policy, resume: bool
+) -> JsonObject:
     watcher = _Watcher(job, progress, policy)
     trainer.remove_callback(PrinterCallback)
     trainer.add_callback(watcher)
@@ -138,7 +147,7 @@ def _train(trainer: Any, job: Job, progress: Progress, policy: Policy, resume: b
 
 
 class _Watcher(TrainerCallback):  # type: ignore[misc]
-    def __init__(self, job: Job, progress: Progress, policy: Policy) -> None:
+    def __init__(self, job: TrainingPlan, progress: Progress, policy: Policy) -> None:
         self._job, self._progress, self._policy = job, progress, policy
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:

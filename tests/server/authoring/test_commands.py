@@ -8,7 +8,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from tests.support.server import Server, run_cli, wait_until
+from tests.support.server import TOYS, Server, run_cli, wait_until
 
 
 def test_a_new_file_is_short_sound_and_playable(tmp_path):
@@ -84,3 +84,9 @@ def test_check_tries_a_running_server(toys, tmp_path):
         status, (result,) = check(app, key)
         assert status == 1
         assert cause in result["detail"]
+
+
+@pytest.mark.parametrize("option", ["goal=3", '{"goal": 3}'])
+def test_options_are_given_as_pairs_or_as_json(tmp_path, option):
+    played = run_cli("play", TOYS, "--env-config", option, cwd=tmp_path, input="add 3\n")
+    assert "(turn 1, reward 3, done)" in played.stdout

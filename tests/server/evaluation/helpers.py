@@ -3,7 +3,7 @@ from pathlib import Path
 
 from aiohttp import web
 
-from server.evaluation.plan import Plan
+from server.evaluation.plan import EvalPlan
 from tests.support.model import call
 
 PLUGIN = Path(__file__).with_name("quiz.py")
@@ -27,7 +27,7 @@ def knows(right=lambda seed: True, fails=lambda seed: False):
 def plan_for(model, **fields):
     policy = {"inference_url": model.url} | fields.pop("policy_config", {})
     defaults = {"app_id": "quiz", "model": "m", "seeds": list(range(6)), "policy_config": policy}
-    return Plan(**defaults | fields)
+    return EvalPlan(**defaults | fields)
 
 
 def printed(done, status=0):

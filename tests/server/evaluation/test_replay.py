@@ -4,9 +4,9 @@ from contextlib import closing
 
 import pytest
 
-from server.evaluation.audit import audit
 from server.evaluation.players import LocalPlayer
 from server.evaluation.run import evaluate
+from server.replay.audit import audit
 from server.rollouts import stepping
 from server.rollouts.forks import fork
 from taskapps import Step, TaskApp

@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 from server.evaluation.journal import Journal, read_run
-from server.evaluation.plan import JudgeSpec, Plan
+from server.evaluation.plan import EvalPlan, JudgeSpec
 from server.evaluation.run import evaluate
 from server.evaluation.stored import stored_run
 from taskapps.errors import BadData, Conflict
@@ -140,7 +140,7 @@ async def test_metadata_that_picks_nothing_says_why(quiz, model, tmp_path):
 
 
 async def test_a_baseline_is_stored_and_labelled(service, quiz):
-    plan = Plan(app_id="quiz", model="baseline", baseline=True, seeds=[4])
+    plan = EvalPlan(app_id="quiz", model="baseline", baseline=True, seeds=[4])
     report = await evaluate(plan, quiz, "b")
     trace = await service.store.load(report.results[0].episode_id)
     record = trace.episode

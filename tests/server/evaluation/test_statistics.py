@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from server.evaluation.report import Run, compare
+from server.evaluation.comparison import Run, compare
 from server.evaluation.results import Result
 from server.evaluation.seeds import parse_seeds, spell_seeds
 from server.evaluation.statistics import estimate, estimate_share, paired_p_value, pass_at

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from server.export.config import load_plan
-from server.export.plan import Plan
+from server.export.plan import ExportPlan
 from taskapps.errors import BadData
 from tests.server.export.stocked import lines_of, sessions_of
 from tests.support.peers import peer_file
@@ -105,7 +105,7 @@ def test_every_filter_file_of_synth_ai_loads():
 
 def test_every_key_is_in_the_manual():
     manual = (ROOT / "docs/export.md").read_text()
-    assert [name for name in Plan.model_fields if f"`{name}`" not in manual] == []
+    assert [name for name in ExportPlan.model_fields if f"`{name}`" not in manual] == []
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,7 @@ def test_a_stored_episode_is_judged_as_it_was_live(server, judge, play, command,
     live = sorted(json.dumps(request.body) for request in judge.requests)
     first = scores_of(server, episode)
     (tmp_path / "rl.json").write_text(json.dumps(tables(judge.script(giving(0.5)))))
-    done = command("--config", "rl.json", "--name", "rubric", "--again", TASKAPPS_APPS=PLUGIN)
+    done = command("--config", "rl.json", "--name", "rubric", "--again", "--plugin", PLUGIN)
     assert done.returncode == 0, done.stderr
     assert sorted(json.dumps(request.body) for request in judge.requests) == live
     assert scores_of(server, episode) == first * 2

@@ -280,3 +280,19 @@ def test_a_key_that_the_judge_echoes_reaches_no_reply_log_or_trace(server, judge
         seen.append(response.text.encode())
     seen += [server.log.encode(), *(path.read_bytes() for path in server.home.glob("traces.db*"))]
     assert not [text for text in seen if key.encode() in text or in_query.encode() in text]
+
+
+def test_our_own_key_does_not_reach_the_judges_vendor(server, vendor):
+    vendor.script(giving(1))
+    options = {"provider": "openai", "model": "m", "api_key": server.key}
+    ok(server.rollout("adding", ops=adds(10), **tables(**options)))
+    sent = {request.headers["authorization"] for request in vendor.requests}
+    assert sent == {"Bearer sk-the-servers-own-key"}
+
+
+def test_a_retry_may_renew_the_judges_key(server, judge):
+    def send(key):
+        body = rollout_body("adding", ops=adds(10), run_id="renewed", **tables(judge, api_key=key))
+        return ok(server.http.post("/rollout", json=body, headers={"Idempotency-Key": "renewed"}))
+
+    assert send("old-judge-key") == send("new-judge-key")

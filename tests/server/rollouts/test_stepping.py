@@ -174,3 +174,11 @@ def test_memory_holds_a_bounded_number_of_episodes(tmp_path):
         dice = [server.initialize("dice")["env_id"] for _ in range(2)]
         assert error_of(server.http.post("/env/dice/initialize"), 503)["code"] == "overloaded"
         ok(server.step("dice", dice[0], "roll"))
+
+
+def test_an_outcome_that_fails_at_terminate_fails_the_episode(toys):
+    env_id = toys.initialize("counter", config={"goal": 1000})["env_id"]
+    ok(toys.step("counter", env_id, "add", amount=666))
+    error_of(toys.http.post("/env/counter/terminate", json={"env_id": env_id}), 500)
+    stored = toys.query("SELECT status, reward FROM episodes WHERE id = ?", env_id)
+    assert stored == [{"status": "failed", "reward": None}]

@@ -35,6 +35,8 @@ def test_every_documented_route_but_the_root_needs_the_key(stranger, toys):
                 assert error_of(response, 401)["code"] == "unauthorised"
                 assert toys.key[:6] not in response.text
     assert stranger.head("/").status_code == stranger.get("/docs").status_code == 200
+    assert stranger.get("/apps/TALLY").status_code == 200
+    assert "counter" not in error_of(stranger.get("/apps/count"), 401)["message"]
 
 
 @pytest.mark.parametrize(

@@ -5,13 +5,13 @@ import json
 import httpx
 import pytest
 
-from server.evaluation.plan import Plan
+from server.evaluation.plan import EvalPlan
 from server.training.chat import Chat
-from server.training.job import Job
+from server.training.plan import TrainingPlan
 from server.training.policy_server import PolicyServer
 from server.training.progress import Progress
-from taskapps.client import SyncTaskAppClient
 from taskapps.errors import TaskAppError
+from taskapps.sync_client import SyncTaskAppClient
 from tests.server.training.letters import Letters, Speller
 from tests.support.server import KEY, error_of, ok, rollout_body
 
@@ -87,12 +87,12 @@ def test_bad_requests_are_refused_and_a_failed_batch_costs_only_itself():
 
 
 def test_evaluations_are_recorded_and_only_the_first_must_succeed(toys, tmp_path):
-    progress = Progress(Job("rl", "watched", tmp_path), KEY)
+    progress = Progress(TrainingPlan("rl", "watched", tmp_path), KEY)
     progress.begin(0)
     with serving(Speller('{"tool": "add", "args": {"amount": 1}}')) as server:
         policy = {"inference_url": server.url}
         where = {"app_id": "counter", "task_app_url": toys.url, "policy_config": policy}
-        plan = Plan(model="m", seeds=[1, 2, 13], max_turns=1, concurrency=3, **where)
+        plan = EvalPlan(model="m", seeds=[1, 2, 13], max_turns=1, concurrency=3, **where)
         for step in (0, 5):
             progress.evaluate(step, plan)
         unlucky = plan.model_copy(update={"seeds": [13]})
@@ -106,5 +106,5 @@ def test_evaluations_are_recorded_and_only_the_first_must_succeed(toys, tmp_path
 
     with (tmp_path / "metrics.jsonl").open("a") as file:
         file.write('{"kind": "st')
-    Progress(Job("rl", "watched", tmp_path), KEY).begin(4)
+    Progress(TrainingPlan("rl", "watched", tmp_path), KEY).begin(4)
     assert json.loads((tmp_path / "metrics.jsonl").read_text()) == first

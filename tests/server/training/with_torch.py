@@ -16,7 +16,7 @@ from trl.chat_template_utils import qwen2_5_chat_template
 from server.training.chat import Chat
 from server.training.learning.sampling import ModelSampler
 from server.training.policy_server import PolicyServer
-from taskapps.client import SyncTaskAppClient
+from taskapps.sync_client import SyncTaskAppClient
 from taskapps.trl import EnvironmentFactory, RolloutFunc, env_reward
 
 

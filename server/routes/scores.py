@@ -5,7 +5,8 @@ from typing import Annotated
 from fastapi import FastAPI, Request, Response
 from pydantic import BaseModel, Field
 
-from server.routes.support import add_route, json_response, service_of
+from server.routes.declaring import add_route
+from server.routes.support import json_response, service_of
 from server.traces.scores import store_scores
 from taskapps.bodies import Label, RequestBody
 

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from server.evaluation.plan import Plan, without_secrets
+from server.configs import without_secrets
+from server.evaluation.plan import EvalPlan
 from server.evaluation.seeds import spell_seeds
 from taskapps.jsontext import JsonObject
 
@@ -12,7 +13,7 @@ Kind = Literal["rl", "sft"]
 
 
 @dataclass
-class Job:
+class TrainingPlan:
     kind: Kind
     run: str
     output: Path
@@ -23,14 +24,14 @@ class Job:
     """Arguments of PEFT's `LoraConfig`. None trains every weight."""
     trl: JsonObject = field(default_factory=dict)
     """Arguments of TRL's `GRPOConfig` or `SFTConfig`."""
-    rollouts: Plan | None = None
+    rollouts: EvalPlan | None = None
     """The episodes that RL learns from."""
     adds_step_rewards: bool = False
     outage_s: float = 0
     vllm_url: str | None = None
     data: Path | None = None
     validation_data: Path | None = None
-    held_out: Plan | None = None
+    held_out: EvalPlan | None = None
     held_out_split: str | None = None
     """None leaves it to the splits that the server has."""
     evaluate_every: int = 0
@@ -57,7 +58,7 @@ class Job:
         }
 
 
-def _shown(plan: Plan) -> JsonObject:
+def _shown(plan: EvalPlan) -> JsonObject:
     names = (
         *("task_app_url", "app_id", "split", "repeats", "concurrency", "max_turns"),
         *("env_config", "policy_config", "judging", "pass_score"),

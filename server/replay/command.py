@@ -2,15 +2,15 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from typing import get_args
 
 from sqlalchemy import func, select
 
-from server.evaluation import display
-from server.evaluation.audit import Audit, Verdict, audit
+from server import console
+from server.replay.audit import Audit, Verdict, audit
 from server.settings import Settings
 from server.traces.records import EpisodeRecord
 from server.traces.schema import episodes
@@ -72,19 +72,12 @@ def run_replay(
     settings: Settings,
     selection: Selection,
     *,
-    plugins: Sequence[str],
     limit: int | None,
     concurrency: int,
     as_json: bool,
 ) -> int:
     """Gives the exit status."""
-    chosen = [*plugins, *settings.apps]
-    own = Registry.discover(chosen).apps if chosen else []
-    names = {label.lower() for app in own for label in (app.name, *app.aliases)}
-    others = [
-        a for a in Registry.discover() if names.isdisjoint(map(str.lower, (a.name, *a.aliases)))
-    ]
-    registry = Registry([*own, *others])
+    registry = Registry.with_installed(settings.apps)
     selection = replace(selection, apps=[_own_name(registry, name) for name in selection.apps])
     tally = asyncio.run(_audit_all(settings, registry, selection, limit, concurrency))
     if as_json:
@@ -122,7 +115,7 @@ async def _audit_all(
             if not await store.find(*Selection(ids=[name]).conditions(), limit=1):
                 raise NotFound(f"{store.name} has no episode {name!r}. For a run, use --run.")
         total, batches = await _choose(store, selection, limit)
-        with display.progress_bar() as bar:
+        with console.progress_bar() as bar:
             task = bar.add_task("replay", total=total, note="")
             async for batch in batches:
                 for found in await asyncio.gather(*map(check, batch)):
@@ -160,14 +153,14 @@ def _show(tally: Tally) -> None:
     for found in tally.differing:
         where = "in its totals" if found.step is None else f"at step {found.step}"
         named = f"{found.episode_id} ({found.app}, seed {found.seed})"
-        display.say(f"{named} differs {where}: {found.reason}.", "red")
+        console.say(f"{named} differs {where}: {found.reason}.", "red")
     for (verdict, app, reason), count in tally.not_replayed.items():
-        display.say(f"{count} of {app} {verdict}: {reason}", "yellow")
+        console.say(f"{count} of {app} {verdict}: {reason}", "yellow")
     for (app, recorded, installed), count in tally.versions.items():
-        display.say(f"{count} were played on {app} {recorded}; this is {installed}.", "yellow")
+        console.say(f"{count} were played on {app} {recorded}; this is {installed}.", "yellow")
     counts = tally.counts
     rest = "".join(
         f" {name.capitalize()}: {n}." for name, n in counts.items() if name != "confirmed"
     )
     confirmed = f"Confirmed {counts['confirmed']} of {counts.total()} episodes"
-    display.say(f"{confirmed} ({tally.turns} turns).{rest}", "green" if tally.ok else "red")
+    console.say(f"{confirmed} ({tally.turns} turns).{rest}", "green" if tally.ok else "red")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from server.rollouts.replay import Diverged, catch_up, rebuild
+from server.rollouts.rebuilding import Diverged, catch_up, rebuild
 from server.traces.records import ScoreRecord, Trace, TurnRecord
 from taskapps.apps import TaskApp
 from taskapps.episode import Episode, Turn

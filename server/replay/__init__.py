@@ -1,0 +1,1 @@
+"""`taskapps replay`: playing stored episodes again, to confirm their rewards."""

@@ -1,0 +1,112 @@
+"""Adding a route, with its strict JSON body and its errors in the OpenAPI document."""
+
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute
+from pydantic import BaseModel
+
+from taskapps.jsontext import loads
+
+APP_PREFIX = "/apps/{app}"
+IDEMPOTENCY_KEY = {
+    "name": "Idempotency-Key",
+    "in": "header",
+    "description": "A request that is repeated with the same key happens once.",
+    "schema": {"type": "string", "maxLength": 256},
+}
+
+
+class ErrorBody(BaseModel, extra="allow"):
+    code: str
+    message: str
+
+
+class ErrorDetail(BaseModel):
+    error: ErrorBody
+
+
+class ErrorResponse(BaseModel):
+    detail: ErrorDetail
+
+
+class SchemaProblem(BaseModel):
+    type: str
+    loc: list[str | int]
+    msg: str
+
+
+class RefusedResponse(BaseModel):
+    detail: list[SchemaProblem] | ErrorDetail
+
+
+_MEANINGS = {
+    400: "No env_id.",
+    401: "The key is missing or wrong.",
+    404: "There is no such app or episode.",
+    409: "The episode has ended, has moved on, or does not replay.",
+    413: "The body is too large.",
+    422: "A field is wrong.",
+    500: "The environment failed. No reward.",
+    502: "The model's server failed. No reward.",
+    503: "The app is unavailable or overloaded, or the trace cannot be stored. No reward.",
+    504: "The model's server did not answer in time. No reward.",
+}
+
+
+class StrictJsonRoute(APIRoute):
+    """Reads bodies with our parser: Python's lets in NaN and text that cannot be stored."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def parse_then_handle(request: Request) -> Response:
+            if body := await request.body():
+                try:
+                    request._json = loads(body.removeprefix(b"\xef\xbb\xbf"))  # Starlette's cache
+                except ValueError as error:
+                    problem = {"type": "json_invalid", "loc": ["body"], "msg": f"Not JSON: {error}"}
+                    raise RequestValidationError([problem]) from None
+            return await handle(request)
+
+        return parse_then_handle if self.body_field else handle
+
+
+def add_route(
+    app: FastAPI,
+    method: str,
+    path: str,
+    handler: Callable[..., Any],
+    reply: Any,
+    errors: tuple[int, ...] = (),
+    **more: Any,
+) -> None:
+    """`reply` only documents: handlers write their JSON themselves, which costs far less."""
+    statuses = {401, 404, 422, *errors, *((413,) if method == "POST" else ())}
+    # By reference, but for one route that gets the models into the document: FastAPI would build
+    # a validator for each, which took a tenth of the start-up.
+    names_models = path == "/health"
+    responses: dict[int | str, dict[str, Any]] = {}
+    for status in sorted(statuses):
+        model = RefusedResponse if status == 422 else ErrorResponse
+        schema = {"$ref": f"#/components/schemas/{model.__name__}"}
+        body = (
+            {"model": model}
+            if names_models
+            else {"content": {"application/json": {"schema": schema}}}
+        )
+        responses[status] = {"description": _MEANINGS[status], **body}
+    is_prefixed = path.startswith(APP_PREFIX)
+    app.router.add_api_route(
+        path,
+        handler,
+        methods=[method],
+        response_model=reply,
+        responses=responses | more.pop("responses", {}),
+        tags=["One app" if is_prefixed else "Any app"],
+        operation_id=handler.__name__ + ("_of_app" if is_prefixed else ""),
+        route_class_override=StrictJsonRoute,
+        **more,
+    )

@@ -1,0 +1,32 @@
+"""Where the server's API key is, for the server and for its clients."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+KEY_VARIABLE = "ENVIRONMENT_API_KEY"
+KEY_FILE = "api-key"
+DEFAULT_HOME = "~/.taskapps"
+
+
+def secret_variable(name: str) -> str | None:
+    """A key from the environment, also under the `dev_` names that synth-ai reads."""
+    values = (os.environ.get(key, "") for key in (name, f"dev_{name.lower()}", f"DEV_{name}"))
+    return next((value.strip() for value in values if value.strip()), None)
+
+
+def find_key(home: Path) -> str | None:
+    """The key of a server that has this data folder, if it has one yet."""
+    if key := secret_variable(KEY_VARIABLE):
+        return key
+    with suppress(FileNotFoundError):
+        return (home / KEY_FILE).read_text(encoding="utf-8-sig").strip() or None
+    return None
+
+
+def default_key() -> str | None:
+    """What a client sends unless it is given one: the key of this machine's server."""
+    home = os.environ.get("TASKAPPS_HOME", "").strip() or DEFAULT_HOME
+    with suppress(OSError, RuntimeError):  # another user's folder, or no home at all
+        return find_key(Path(home).expanduser())
+    return None
