@@ -20,7 +20,9 @@ from server.inference.completions import (
     ModelError,
     ModelTimeout,
     OutOfTime,
+    check_room,
     is_context_full,
+    may_pass,
     read_completion,
     refused_tool_call,
 )
@@ -96,6 +98,7 @@ class InferenceClient:
                 started = time.monotonic()
                 result = await self._attempt(endpoint, body, deadline - started, attempts)
                 if isinstance(result, Completion):
+                    check_room(result, request)
                     result.attempts = attempts
                     return result
                 now = time.monotonic()
@@ -179,11 +182,11 @@ def _read_refusal(
     if completion := refused_tool_call(status, content):
         return completion
     excerpt = excerpt_of(endpoint, content)
-    if is_context_full(status, content[:4096].decode(errors="replace")):
+    text = content[:4096].decode(errors="replace")
+    if is_context_full(status, text):
         raise ContextFull(f"The prompt does not fit the model's context: {excerpt}")
     reason = f"it answered {status}: {excerpt}"
-    may_pass = status in (408, 409, 425, 429) or status >= 500
-    if not may_pass or response.headers.get("x-should-retry") == "false":
+    if not may_pass(status, text) or response.headers.get("x-should-retry") == "false":
         raise failure(endpoint, reason, status)
     return _Setback(reason, status, retry_after_s(response.headers))
 

@@ -9,12 +9,16 @@ from taskapps.jsontext import JsonObject, loads
 
 # The engine gave up, so the text is not what the model would have said.
 INTERRUPTED = ("abort", "error", "server_interrupted", "insufficient_system_resource")
+REFUSED = "tool_use_failed"
 _CONTEXT_FULL = re.compile(
     r"context_length_exceeded|exceed_context_size|maximum context length|maximum model length"
     r"|(exceeds?|longer than) (the )?(model's |available |maximum )*context"
     r"|context length is only|prompt is too long|reduce the length of the messages",
     re.IGNORECASE,
 )
+_UNPARSED = re.compile(r"Failed to parse input at pos \d+: (.*)", re.DOTALL)
+# llama.cpp answers 500 to requests that it will never take, and to answers that it cannot parse.
+_LASTING = re.compile(r"input is not supported|requires --jinja|Failed to parse (input|tool)")
 
 
 class ModelError(TaskAppError):
@@ -45,6 +49,11 @@ class Completion:
     finish_reason: str | None
     body: JsonObject
     attempts: int = 1
+
+    @property
+    def is_from_llama_cpp(self) -> bool:
+        timings = self.body.get("timings")
+        return isinstance(timings, dict) and "predicted_n" in timings
 
     def token_count(self, name: str) -> int | None:
         usage = self.body.get("usage")
@@ -79,18 +88,45 @@ def completion_from(body: Any) -> Completion:
 
 
 def refused_tool_call(status: int, content: bytes) -> Completion | None:
-    """Groq answers 400 to the model's own bad call. Sampling again would bias the data."""
-    if status != 400 or b"tool_use_failed" not in content:
+    """The model's own bad turn, answered with an error. Sampling again would bias the data."""
+    if status not in (400, 500):
         return None
     try:
-        error = loads(content)["error"]
-        if error["code"] != "tool_use_failed":
-            return None
+        text = _refused_text(loads(content)["error"])
     except (ValueError, KeyError, TypeError):
         return None
-    message = {"role": "assistant", "content": str(error.get("failed_generation") or "")}
-    return Completion(message, "tool_use_failed", {})
+    if text is None:
+        return None
+    return Completion({"role": "assistant", "content": text}, REFUSED, {})
+
+
+def _refused_text(error: JsonObject) -> str | None:
+    if error["code"] == "tool_use_failed":  # Groq
+        return str(error.get("failed_generation") or "")
+    # llama.cpp. Bytes that are no UTF-8 are the model's doing; for other text, its parser may err.
+    unparsed = _UNPARSED.match(error["message"])
+    return unparsed[1] if unparsed and "\N{REPLACEMENT CHARACTER}" in unparsed[1] else None
+
+
+def may_pass(status: int, text: str) -> bool:
+    """Whether to try again after this refusal."""
+    return status in (408, 409, 425, 429) or (status >= 500 and not _LASTING.search(text))
 
 
 def is_context_full(status: int, text: str) -> bool:
     return status in (400, 413, 422) and bool(_CONTEXT_FULL.search(text))
+
+
+def check_room(completion: Completion, request: JsonObject) -> None:
+    """llama.cpp cuts an answer at its context's end, and reports that as it does `max_tokens`."""
+    # Others may stop short for thoughts that they do not count.
+    if completion.finish_reason != "length" or not completion.is_from_llama_cpp:
+        return
+    limits = (request.get(name) for name in ("n_predict", "max_completion_tokens", "max_tokens"))
+    allowed = next((limit for limit in limits if isinstance(limit, int)), 0)
+    written = completion.token_count("completion_tokens")
+    if written is not None and written < allowed:
+        raise ContextFull(
+            f"The answer does not fit the model's context, which was full after {written} of "
+            f"the {allowed} tokens that max_tokens allows."
+        )

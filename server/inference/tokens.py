@@ -4,17 +4,20 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from server.inference.completions import Completion, ModelError
+from server.inference.completions import REFUSED, Completion, ModelError
 from taskapps.jsontext import JsonObject
 
 # vLLM and SGLang read the first; llama.cpp would send 20 alternatives a token without the last.
 TOKEN_REQUEST: JsonObject = {"return_token_ids": True, "logprobs": True, "top_logprobs": 1}
+# Left out, these come from the engine or the model's generation config, and the tokens are not
+# drawn as their logprobs say: llama.cpp's top_k is 40 and its min_p 0.05.
+PLAIN_SAMPLING: JsonObject = {"temperature": 1.0, "top_p": 1.0, "top_k": -1, "min_p": 0.0}
 
 
-def token_error(problem: str) -> ModelError:
+def token_error(problem: str, engines: str = "vLLM, SGLang or llama.cpp's server") -> ModelError:
     return ModelError(
-        f"record.logprobs: {problem}. Ids are never rebuilt from text: use vLLM, SGLang or "
-        "llama.cpp's server, or turn record.logprobs off.",
+        f"record.logprobs: {problem}. Ids are never rebuilt from text: use {engines}, or turn "
+        "record.logprobs off.",
         code="token_ids_missing",
     )
 
@@ -29,6 +32,7 @@ def sampled_tokens(completion: Completion) -> tuple[list[int], list[float]]:
     choice = (completion.body.get("choices") or [{}])[0]
     holder = choice.get("logprobs")
     entries = holder.get("content") if isinstance(holder, dict) else None
+    _check_none_left_out(completion, entries)
     if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
         raise token_error("the model server returned no logprobs")
     ids = choice.get("token_ids") or choice.get("response_token_ids") or [*map(_id_of, entries)]
@@ -39,6 +43,21 @@ def sampled_tokens(completion: Completion) -> tuple[list[int], list[float]]:
     if not all(type(value) in (int, float) and math.isfinite(value) for value in logprobs):
         raise token_error("the model server returned a logprob that is not a number")
     return ids, [float(value) for value in logprobs]
+
+
+def _check_none_left_out(completion: Completion, entries: Any) -> None:
+    """Say why, where an engine that gives ids has held some back."""
+    if completion.finish_reason == REFUSED:
+        problem = "the model server could not read the model's answer, and gave none of its ids"
+        raise token_error(problem, "vLLM or SGLang")
+    given = len(entries) if isinstance(entries, list) else 0
+    counted = completion.token_count("completion_tokens") or 0
+    if completion.is_from_llama_cpp and given < counted:
+        problem = (
+            f"llama.cpp gave {given} of the answer's {counted} ids. It leaves out a stop string's, "
+            "and all but the last of a character that takes several tokens, such as an emoji"
+        )
+        raise token_error(problem, "vLLM or SGLang")
 
 
 def checked_ids(ids: Any, part: str, completion: Completion) -> list[int]:
