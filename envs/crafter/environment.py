@@ -6,14 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from pydantic import Field, field_validator
-
-from envs.crafter import actions as moves
 from envs.crafter import baseline, catalog, frames, named_actions, replies, rewards, view, worldgen
-from envs.crafter.actions import Action, Actions
+from envs.crafter.actions import MAX_PER_CALL, Action, Actions, play
 from envs.crafter.game import ACHIEVEMENTS, MAX_STEPS, Game
+from envs.crafter.options import CrafterOptions
 from envs.crafter.prompt import SYSTEM_PROMPT
-from envs.crafter.rewards import Progress, StepRewards, StepwiseTotals
+from envs.crafter.rewards import Progress, StepwiseTotals
 from envs.crafter.rubrics import RUBRICS
 from taskapps import (
     Environment,
@@ -21,7 +19,6 @@ from taskapps import (
     InvalidCall,
     JsonObject,
     Observation,
-    Options,
     Outcome,
     Sampling,
     Step,
@@ -32,24 +29,6 @@ from taskapps import (
 
 # Larger frames take milliseconds, and are drawn off the event loop.
 MAX_INLINE_FRAME = 128
-
-
-class EnvParams(Options):
-    max_steps_per_episode: int | None = Field(None, ge=1)
-    """The episode is truncated after this many turns. Raised to `max_llm_calls`."""
-
-
-class CrafterOptions(Options):
-    difficulty: str = Field("normal", max_length=64)
-    """Only echoed: every world is the stock game's."""
-    env_params: EnvParams = EnvParams()
-    step_rewards: StepRewards = StepRewards()
-    """`policy.config.step_rewards` takes its place when that is given."""
-
-    @field_validator("env_params", mode="before")
-    @classmethod
-    def _null_is_absent(cls, given: Any) -> Any:
-        return {} if given is None else given
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,7 +46,7 @@ class Crafter(Environment):
     options: CrafterOptions
 
     execution = "inline"
-    max_calls_per_turn = moves.MAX_PER_CALL  # some clients send a call for each action
+    max_calls_per_turn = MAX_PER_CALL  # some clients send a call for each action
     sampling = Sampling(temperature=0.2, top_p=0.95, max_tokens=512)
     rubrics = RUBRICS
     auto_vision = True
@@ -84,7 +63,7 @@ class Crafter(Environment):
     @tool
     def interact_many(self, actions: Actions) -> Step:
         """Play actions in order, one game step each."""
-        played, report = moves.play(self.game, actions)
+        played, report = play(self.game, actions)
         return Step(
             f"{report}\n\n{view.describe(self.game)}",
             done=self.game.dead,
@@ -192,7 +171,8 @@ class Crafter(Environment):
     def snapshot(self) -> tuple[bytes, Ledger]:
         return self.game.save(), self.ledger
 
-    def restore(self, snapshot: Any) -> None:
+    def restore(self, snapshot: object) -> None:
+        assert isinstance(snapshot, tuple)
         saved, self.ledger = snapshot
         self.game = Game.load(saved)
 

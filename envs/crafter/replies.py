@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
+from pydantic_core import to_json
+
 from taskapps import JsonObject
-from taskapps.jsontext import dump_bytes
 
 # Each request repeats the conversation so far, so their sum grows with the square of the turns.
 MAX_ECHOED_BYTES = 4_000_000
@@ -17,7 +18,7 @@ def echo_exchanges(steps: Sequence[JsonObject], exchanges: Sequence[JsonObject |
             continue
         request = exchange["request"]
         if room >= 0:
-            room -= len(dump_bytes(request))
+            room -= len(to_json(request))
         if room < 0:
             request = request | {"messages": [], "messages_omitted": len(request["messages"])}
         meta = step["info"].setdefault("meta", {})

@@ -183,12 +183,12 @@ def summarise(rules: StepRewards, totals: StepwiseTotals, achievements: list[str
 
 
 def benchmark_figures(episodes: Sequence[Collection[str]]) -> dict[str, float]:
-    """In percent: each achievement's success rate, and their geometric mean, offset by one."""
+    """Each achievement's success rate, and their geometric mean in percent, offset by one."""
     if not episodes:
         return {}
     rates = {
-        f"rate_{name}": 100 * sum(name in unlocked for unlocked in episodes) / len(episodes)
+        f"{name}_rate": sum(name in unlocked for unlocked in episodes) / len(episodes)
         for name in ACHIEVEMENTS
     }
-    score = math.expm1(math.fsum(map(math.log1p, rates.values())) / len(rates))
+    score = math.expm1(math.fsum(math.log1p(100 * rate) for rate in rates.values()) / len(rates))
     return {"crafter_score": score, **rates}

@@ -1,11 +1,10 @@
 """Crafter's rubrics. Functions score what can be counted, and the judge scores the rest."""
 
-from envs.crafter.game import ACHIEVEMENTS
+from envs.crafter.game import ACHIEVEMENTS, VITALS
 from rubrics import Criterion, Rubric, RubricBundle
-from taskapps.transcript import Transcript, TranscriptTurn
+from taskapps import Transcript, TranscriptTurn
 
 MATERIALS = ("wood", "stone", "coal", "iron", "diamond", "sapling")
-VITALS = ("health", "food", "drink", "energy")
 FULL = 9  # the game's limit for each of these
 
 

@@ -1,7 +1,7 @@
 """Math's rubrics. Functions score both, so judging needs no model."""
 
 from rubrics import Criterion, Rubric, RubricBundle
-from taskapps.transcript import Transcript, TranscriptTurn
+from taskapps import Transcript, TranscriptTurn
 
 
 def _correct_answer(episode: Transcript) -> tuple[bool, str]:

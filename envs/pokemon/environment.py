@@ -49,7 +49,7 @@ _BATTLE_OUTCOMES = {None: 0, True: 1, False: 2}
 
 
 @dataclass(slots=True)
-class Record:
+class Ledger:
     """All that an episode knows besides the emulator, so that a snapshot misses nothing."""
 
     state: at.GameState
@@ -116,7 +116,7 @@ class PokemonRed(Environment):
                 + ("." if options.long_game else ", or set long_game."),
                 code="bad_config",
             )
-        self._record = Record(at.read_state(self._emulator.ram), progress)
+        self._ledger = Ledger(at.read_state(self._emulator.ram), progress)
         self.max_turns = options.max_turns
         self._task = Task(
             f"{options.start_state}:{seed}",
@@ -136,20 +136,20 @@ class PokemonRed(Environment):
         Args:
             actions: The presses, in order. Usually 5 to 10.
         """
-        before = self._record.state
+        before = self._ledger.state
         played: list[Played] = []
         earned: list[Milestone] = []
         for press in actions:
             played.append(self._press(press))
             earned += self._pay(played[-1])
-            if self._record.progress.finished:
+            if self._ledger.progress.finished:
                 break
-        self._record.state = at.read_state(self._emulator.ram)
+        self._ledger.state = at.read_state(self._emulator.ram)
         reward = sum(milestone.reward for milestone in earned)
         return Step(
             f"{presses_text(before, played, earned)}\n\n{self._text()}",
             reward=reward,
-            done=self._record.progress.finished,
+            done=self._ledger.progress.finished,
             data=self._data(reward),
             info={"presses": [step.press.model_dump() for step in played]},
             achievements=[milestone.name for milestone in earned],
@@ -161,7 +161,7 @@ class PokemonRed(Environment):
         return self.execute_sequence([Press(button=button, frames=frames)])
 
     def after_turn(self, step: Step) -> Step:
-        self._record.turns += 1
+        self._ledger.turns += 1
         return replace(step, data=step.data | {"reward_last_step": float(step.reward)})
 
     def close(self) -> None:
@@ -177,7 +177,7 @@ class PokemonRed(Environment):
         return self._task
 
     def outcome(self) -> Outcome:
-        state, progress, payments = self._record.state, self._record.progress, self._record.payments
+        state, progress, payments = self._ledger.state, self._ledger.progress, self._ledger.payments
         events = [
             {"type": "milestone", "description": BY_NAME[payment["name"]].description}
             | {key: payment[key] for key in ("name", "step", "reward")}
@@ -196,17 +196,17 @@ class PokemonRed(Environment):
         return Outcome(progress.reward / progress.reward_on_offer, details)
 
     def baseline(self) -> ToolCall | None:
-        presses = [press.model_dump() for press in next_presses(self._record.state)]
+        presses = [press.model_dump() for press in next_presses(self._ledger.state)]
         return ToolCall("execute_sequence", {"actions": presses[:MAX_PRESSES]}) if presses else None
 
-    def snapshot(self) -> tuple[bytes, Record]:
-        return zlib.compress(self._emulator.save(), level=1), copy.deepcopy(self._record)
+    def snapshot(self) -> tuple[bytes, Ledger]:
+        return zlib.compress(self._emulator.save(), level=1), copy.deepcopy(self._ledger)
 
     def restore(self, snapshot: object) -> None:
         assert isinstance(snapshot, tuple)
-        state, record = snapshot
+        state, ledger = snapshot
         self._emulator.load(zlib.decompress(state))
-        self._record = copy.deepcopy(record)
+        self._ledger = copy.deepcopy(ledger)
 
     @classmethod
     def calls_from_action(cls, action: JsonObject) -> list[ToolCall] | None:
@@ -263,17 +263,17 @@ class PokemonRed(Environment):
 
     def _press(self, press: Press) -> Played:
         ram = self._emulator.ram
-        self._record.frames += self._emulator.press(press.button, press.frames)
-        self._record.presses += 1
+        self._ledger.frames += self._emulator.press(press.button, press.frames)
+        self._ledger.presses += 1
         return Played(press, (ram[at.MAP], ram[at.X], ram[at.Y]), at.read_dialogue(ram))
 
     def _pay(self, played: Played) -> list[Milestone]:
-        earned = self._record.progress.update(self._emulator.ram)
-        self._record.payments += [
+        earned = self._ledger.progress.update(self._emulator.ram)
+        self._ledger.payments += [
             {
                 "name": milestone.name,
-                "step": self._record.turns + 1,
-                "press": self._record.presses,
+                "step": self._ledger.turns + 1,
+                "press": self._ledger.presses,
                 "reward": float(milestone.reward),
                 "button": played.press.button,
                 "map_id": played.place[0],
@@ -284,16 +284,16 @@ class PokemonRed(Environment):
         return earned
 
     def _text(self) -> str:
-        goal = progress_text(self._record.progress, hints=self.options.hints)
-        return f"{state_text(self._record.state)}\n{goal}"
+        goal = progress_text(self._ledger.progress, hints=self.options.hints)
+        return f"{state_text(self._ledger.state)}\n{goal}"
 
     def _data(self, reward: float) -> JsonObject:
-        progress = self._record.progress
-        return state_data(self._record.state) | {
+        progress = self._ledger.progress
+        return state_data(self._ledger.state) | {
             "battle_outcome": _BATTLE_OUTCOMES[progress.settled.get("win_battle")],
             "milestones": progress.earned,
-            "step_count": self._record.presses,
-            "frame_count": self._record.frames,
+            "step_count": self._ledger.presses,
+            "frame_count": self._ledger.frames,
             "reward_last_step": float(reward),
             "total_reward": float(progress.reward),
             "terminated": progress.finished,

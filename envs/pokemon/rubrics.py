@@ -1,7 +1,7 @@
 """Pokémon Red's rubrics. Functions score the milestones, and the judge the way to them."""
 
 from rubrics import Criterion, Rubric, RubricBundle
-from taskapps.transcript import Transcript, TranscriptTurn
+from taskapps import Transcript, TranscriptTurn
 
 
 def _story_progress(episode: Transcript) -> tuple[float, str]:

@@ -16,7 +16,7 @@ def _check() -> None:
 
 register_task_app(
     "verilog",
-    "envs.verilog.environment:VerilogEnvironment",
+    "envs.verilog.environment:Verilog",
     aliases=("grpo-verilog", "verilog-task"),
     description="Write a Verilog module from its specification; a hidden testbench grades it.",
     check=_check,

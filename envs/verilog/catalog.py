@@ -2,32 +2,15 @@
 
 import difflib
 from collections.abc import Iterable
-from typing import Annotated, Literal
-
-from pydantic import Field
 
 from envs.verilog import generators
 from envs.verilog.dataset import configured_dataset, split_name
+from envs.verilog.options import VerilogOptions
 from envs.verilog.problem import Problem
-from taskapps import BadRequest, JsonObject, Options
+from taskapps import BadRequest, JsonObject
 
 ID = "verilog_eval_v2"
 """What synth-ai's clients know this task and its dataset as, wherever the problems come from."""
-
-Family = Literal["truth_table", "mux", "arithmetic", "counter", "shift_register", "state_machine"]
-
-
-class VerilogOptions(Options):
-    split: Annotated[str, Field(max_length=64)] | None = None
-    """By default `train` of the generated tasks, and `val` of a dataset."""
-    family: Family | None = None
-    """Generate only this kind of circuit."""
-    level: Annotated[int, Field(ge=1, le=3)] | None = None
-    """Generate only at this level, from 1 (easy) to 3."""
-    problem_id: Annotated[str, Field(max_length=200)] | None = None
-    """Play this problem of the dataset, whatever the seed."""
-    final_reward_only: bool = False
-    """Pay only the 1.0 of a passing `submit`."""
 
 
 def choose(seed: int, options: VerilogOptions) -> tuple[Problem, str]:
@@ -67,9 +50,10 @@ def _split(options: VerilogOptions, splits: Iterable[str]) -> str:
     names = list(splits)
     split = split_name(options.split) if options.split else names[0]
     if split not in names:
-        raise _bad("split", f"there is no split {split!r}. The splits: {', '.join(names)}")
+        why = f"there is no split {split!r}. The splits: {', '.join(names)}"
+        raise _bad("split", why, code="unknown_split")
     return split
 
 
-def _bad(option: str, why: str) -> BadRequest:
-    return BadRequest(f"env.config.{option}: {why}.", code="bad_config")
+def _bad(option: str, why: str, code: str = "bad_config") -> BadRequest:
+    return BadRequest(f"env.config.{option}: {why}.", code=code)

@@ -11,10 +11,10 @@ from urllib.parse import urlsplit
 from pydantic import AliasChoices, Field
 
 from envs.verilog import catalog, grader, process, settings, source, workspace
-from envs.verilog.catalog import VerilogOptions
 from envs.verilog.grader import Result
 from envs.verilog.icarus import Icarus, remove_stale_folders
 from envs.verilog.jobs import Job
+from envs.verilog.options import VerilogOptions
 from envs.verilog.references import expected_of
 from envs.verilog.rubrics import RUBRICS
 from envs.verilog.workspace import MAIN_FILE, Files, Sources
@@ -55,7 +55,7 @@ class _State:
     turns: int = 0
 
 
-class VerilogEnvironment(Environment):
+class Verilog(Environment):
     """You design hardware in Verilog. Write the module TopModule to meet the specification.
 
     Call one tool a turn: write_file, then compile, then simulate, fixing what they report, and

@@ -1,7 +1,7 @@
 """Verilog's rubrics. Functions score both, so judging needs no model."""
 
 from rubrics import Criterion, Rubric, RubricBundle
-from taskapps.transcript import Transcript, TranscriptTurn
+from taskapps import Transcript, TranscriptTurn
 
 
 def _tests_pass(episode: Transcript) -> tuple[bool, str]:

@@ -15,7 +15,7 @@ from envs.math.grader.units import (
     split_unit,
     units_agree,
 )
-from envs.math.grader.words import NUMBER_WORDS, PART_WORDS, SCALE_WORDS
+from envs.math.grader.words import NUMBER_WORD, NUMBER_WORDS, PART_WORDS, SCALE_WORDS
 
 SPARE_SYMBOLS = 2
 """How many more numbers or letters than the gold an answer may hold."""
@@ -28,7 +28,7 @@ _WORDS = re.compile(
 _BASE = re.compile(
     r"\(?([0-9A-Z][0-9A-Z.]*)\)? ?(?:_ ?\{? ?\(?|\(?(?:in )?base[ -])([0-9]{1,2}|[a-z]+)\)? ?\}?"
 )
-_BELOW_100 = rf"(?:(?:{'|'.join(NUMBER_WORDS)})\b[ -]?){{1,2}}"
+_BELOW_100 = rf"(?:{NUMBER_WORD}[ -]?){{1,2}}"
 _SPELLED = re.compile(rf"(?i)(?:([a-z]+) hundred )?({_BELOW_100})(?<![ -])")
 _SPELLED_PART = re.compile(rf"(?:([0-9]+)|^an?)[ -]({'|'.join(PART_WORDS)})s?")
 _SCALED = re.compile(rf"([0-9.]+) ({'|'.join(SCALE_WORDS)})\b")

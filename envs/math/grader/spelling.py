@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Callable
 
 from envs.math.grader.units import LETTER_UNITS
-from envs.math.grader.words import NUMBER_WORDS
+from envs.math.grader.words import NUMBER_WORD
 
 _SUPERSCRIPTS = "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻ⁿ"
 _SUBSCRIPTS = "₀₁₂₃₄₅₆₇₈₉"
@@ -124,7 +124,6 @@ _LATEX_RULES = _rules(
 )
 _OPERATORS = {"<=": "≤", "=<": "≤", ">=": "≥", "!=": "≠", "==": "=", "+/-": "±", "+-": "±"}
 _FORM = "as an? (?:decimal|(?:common |improper )?fraction|mixed number)|in (?:lowest|simplest) \\w+"
-_SPELLED = rf"(?:{'|'.join(NUMBER_WORDS)})\b"
 _REMARK = f"exact(?:ly)?|simplified|(?:final )?answer|{_FORM}"
 _RULES = _rules(
     (r"\^ *(?:[°o](?![a-z])|\{ *[°o] *\})", "°"),
@@ -138,7 +137,7 @@ _RULES = _rules(
     (r"\*\*", "^"),
     (r"\( ?(≈[^()]+)\)", r"\1"),
     (rf" \((?:{_REMARK})\)$| (?:{_FORM})(?=\)?\.?$)", ""),
-    (rf"(?<=[0-9]) \((?:in )?(?!{_SPELLED})([a-zA-Z]{{3}}[a-z ]*)\)$", r" \1"),
+    (rf"(?<=[0-9]) \((?:in )?(?!{NUMBER_WORD})([a-zA-Z]{{3}}[a-z ]*)\)$", r" \1"),
     (r"(?<=[0-9]) (?:out of|over) (?=[0-9]+$)", "/"),
     (r"(?<=[a-z0-9]) and (?:a|one)[ -]half\b", " 1/2"),
     (r"\bhundred and\b", "hundred"),

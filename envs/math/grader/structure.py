@@ -37,7 +37,7 @@ class Relation:
 
 Answer = str | Ordered | Unordered | Matrix | Relation
 
-_OPENING, _CLOSING = "([{⦃⟨", ")]}⦄⟩"
+_OPENING = "([{⦃⟨"
 _MARKS = re.compile(
     r"[()\[\]{}⦃⦄⟨⟩,;=<>≤≥≠≈∈∪∖:±∓∅&]|\b(?:and|or|reals?|no|empty|none)\b|\\begin", re.I
 )

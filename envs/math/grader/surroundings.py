@@ -6,7 +6,7 @@ Other prose is left alone. What is found is joined to the box's content, and gra
 import re
 
 from envs.math.grader.units import UNIT_SPELLINGS
-from envs.math.grader.words import NUMBER_WORDS, PART_WORDS, SCALE_WORDS
+from envs.math.grader.words import NUMBER_WORD, PART_WORDS, SCALE_WORDS
 
 REACH = 100
 """How many characters on each side of a box are read."""
@@ -22,7 +22,6 @@ _SYMBOL = (
 )
 _SYMBOLS = rf"(?: ?(?:{_SYMBOL}|\((?: ?{_SYMBOL})*+ ?\)))*+"
 _GUESS = rf"(?:[a-z] ?= ?)?(?=-?(?:[0-9√π]|\\(?:[dt]?frac|sqrt|pi))){_SYMBOLS}"
-_SPELLED = rf"(?:{'|'.join(NUMBER_WORDS)})"
 _OR = r"(?:or|and/or|maybe|perhaps|possibly)"
 _FILLER = rf"(?:{_OR}|else|even|rather|just|also|it's|it|is|could|might|may|be|equivalently|simply)"
 _FILLERS = rf"(?:[ ,]+{_FILLER}\b)*+[ ,}}]*+"
@@ -71,12 +70,14 @@ _UNIT_AFTER = _after(
     r"(?: ?\^\{?[23]\}?|[²³]| squared| cubed)?"
     rf"(?: ?(?:/|per |an? )(?:{_UNIT}|[sh])\b(?:\^2|²)?)?)"
 )
-_RIVAL_BEFORE = _before(rf"(?<![\w\\])({_GUESS}|{_SPELLED})[ ,]+{_OR}{_FILLERS}")
+_RIVAL_BEFORE = _before(rf"(?<![\w\\])({_GUESS}|{NUMBER_WORD})[ ,]+{_OR}{_FILLERS}")
 # `2x = 10, or x =` is a step of the working, where `x = 4 or x =` is another answer.
 _OTHER_ROOT_BEFORE = _before(
     rf"(?<![-+*/^\w])(?<![-+*/] )([a-z]) ?= ?({_NUMBER})[ ,]+{_OR}{_FILLERS}\1 ?= ?"
 )
-_RIVAL_AFTER = _after(rf"[\s,.;(?]*+{_OR}\b{_FILLERS}({_GUESS}(?: {_UNIT}\b)?|{_SPELLED}{_ENDS})")
+_RIVAL_AFTER = _after(
+    rf"[\s,.;(?]*+{_OR}\b{_FILLERS}({_GUESS}(?: {_UNIT}\b)?|{NUMBER_WORD}{_ENDS})"
+)
 # These may also open a sentence about something else, so the guess must end it.
 _SECOND_THOUGHT = _after(
     rf"[\s,.;(?]*+(?:alternatively|actually|(?:but )?it (?:could|might|may))\b{_FILLERS}"

@@ -4,7 +4,7 @@ import re
 from collections.abc import Set
 from dataclasses import dataclass
 
-from envs.math.grader.words import LOADED_WORD
+from envs.math.grader.words import LOADED_WORD, RELATING_WORD
 
 # By dimension. Each unit is its spellings, the first of which is its name; plurals are implied.
 _DIMENSIONS = {
@@ -148,7 +148,9 @@ def _name_of(
         return LETTER_UNITS[word] if is_unit else None
     if lower in _NAMES:
         return _NAMES[lower]
-    if len(word) < 3 or not stands_apart or LOADED_WORD.fullmatch(lower):
+    if len(word) < 3 or not stands_apart:
+        return None
+    if LOADED_WORD.fullmatch(lower) or RELATING_WORD.fullmatch(lower):
         return None
     in_question = lower in vocabulary.nouns or f"{lower}s" in vocabulary.nouns
     plural = len(word) > 3 and word.endswith("s") and lower != "quarters"

@@ -108,7 +108,7 @@ async def test_crafters_score_is_the_geometric_mean_of_the_success_rates(start):
     idle, busy = await start(), await in_a_grove(start)
     await act(busy, "do")
     figures = Crafter.figures([episode.outcome().details for episode in (idle, busy, busy, busy)])
-    assert (figures["rate_collect_wood"], figures["rate_eat_cow"], len(figures)) == (75, 0, 23)
+    assert (figures["collect_wood_rate"], figures["eat_cow_rate"], len(figures)) == (0.75, 0, 23)
     assert figures["crafter_score"] == pytest.approx(math.pow(76, 1 / 22) - 1)
 
 

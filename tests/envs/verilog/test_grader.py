@@ -43,6 +43,10 @@ WRONG_DESIGNS = {
         '`line 1 "/elsewhere" 0\n' + "".join(f"none n{i}();\n" for i in range(136))
     ),
     "256 errors": adder("".join(f"none n{i}();\n" for i in range(255))),
+    "shorts an input to ground": adder("supply0 g; tran(a, g); assign sum = b, carry = 0;"),
+    "makes its inputs outputs": "module TopModule(output a, b, sum, carry); "
+    "assign {a, b, sum, carry} = 0; endmodule",
+    "answers a sample late": adder("assign #6 {carry, sum} = a + b;"),
     "sets the exit status": adder(f"{WRONG} initial $finish_and_return(137);"),
 }
 RIGHT_DESIGNS = {
@@ -62,6 +66,12 @@ RIGHT_DESIGNS = {
     "has a coarse timescale": adder(before="`timescale 1ns/1ns"),
     "has a fine timescale": adder(before="`timescale 1ps/1fs"),
     "uses math": adder("assign {carry, sum} = $countones({a, b}) + $rtoi($sqrt(0.0));"),
+    "resets the directives": adder(before="`resetall"),
+    "has random numbers of its own": adder(f"{RIGHT} integer s = 1, r; initial r = $random(s);"),
+    "names a net as a system task": adder(f"{RIGHT} wire \\$fopen = a, x$fopen = b;"),
+    "has a log that is switched off": adder(
+        f'{RIGHT} if (0) begin : log integer f; initial f = $fopen("log.txt"); end'
+    ),
     "other port order": f"module TopModule(output carry, sum, input b, a); {RIGHT} endmodule",
 }
 

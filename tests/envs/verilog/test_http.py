@@ -11,7 +11,7 @@ from envs.verilog.source import as_design
 from tests.envs.verilog.playing import descendants
 from tests.envs.verilog.problems import ADDER, HANG, RIGHT, WRONG, adder, write_jsonl
 from tests.envs.verilog.upstream import split_header
-from tests.support.model import call, say
+from tests.support.model import ScriptedModel, call, say
 from tests.support.server import Server, ServerExited, error_of, ok, rollout_body, wait_until
 
 
@@ -58,6 +58,21 @@ def test_a_rollout_plays_native_and_text_calls_to_the_end(server, model):
     asked = model.requests[-1].body
     assert (asked["temperature"], asked["max_tokens"]) == (0.2, 768)
     assert "secret" not in json.dumps(asked) + response.text
+
+
+def test_the_operators_model_plays_unless_the_request_names_its_own(tmp_path, own_dataset, model):
+    with ScriptedModel() as default:
+        default.script(call("submit"))
+        model.script(call("submit"))
+        settings = {"VERILOG_INFERENCE_URL": default.url, "VERILOG_DEFAULT_MODEL": "house"}
+        settings |= {"TASKAPPS_APPS": "verilog", "TASKAPPS_VERILOG_DATASET": own_dataset}
+        with Server(tmp_path, **settings) as server:
+            used = ok(server.rollout("verilog", None))["pipeline_metadata"]["inference"]
+            ok(server.rollout("verilog", None, policy={"model": "guest"}))
+            ok(server.rollout("verilog", model))
+    assert used["model"] == "house" and used["url"].startswith(default.url)
+    assert [asked.body["model"] for asked in default.requests] == ["house", "guest"]
+    assert [asked.body["model"] for asked in model.requests] == ["scripted"]
 
 
 def test_a_rollout_that_never_submits_is_truncated_unpaid(server, model):
