@@ -7,11 +7,13 @@ import re
 import shlex
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager
 from functools import cache
 from pathlib import Path
+from unittest.mock import patch
 
 import typer.main
+from typer.testing import CliRunner
 
 from server.cli.main import build_cli
 from tests.support.server import Server, clean_environment
@@ -62,6 +64,23 @@ class Terminal:
         )
         assert done.returncode == status, done.stdout + done.stderr
         return done
+
+    def call(self, command):
+        """Like `run`, for a `taskapps` command, but in this process, which spares its start."""
+        words = self.run(f"printf '%s\\0' {command}").stdout.split("\0")[:-1]
+        start = words.index("taskapps")
+        variables = self.variables | dict(word.split("=", 1) for word in words[:start])
+        with self.entered(**variables):
+            done = CliRunner().invoke(build_cli(), words[start + 1 :], catch_exceptions=False)
+        assert done.exit_code == 0, done.output
+        return done
+
+    @contextmanager
+    def entered(self, **variables):
+        """This process has the terminal's folder and variables."""
+        environment = clean_environment(**self.variables | variables)
+        with chdir(self.folder), patch.dict(os.environ, environment, clear=True):
+            yield
 
     def export(self, command):
         (name,) = re.findall(r"^export (\w+)=", command)

@@ -1,7 +1,6 @@
 """evaluation.md, rubrics.md, export.md and viewer.md."""
 
 import json
-import os
 import re
 
 import httpx
@@ -11,7 +10,7 @@ from tests.manual.pages import find, shows
 from tests.manual.running import changed, pointed, run_python
 from tests.rubrics.judges import verdict
 from tests.support.model import ScriptedModel, call, say
-from tests.support.server import clean_environment, ok
+from tests.support.server import ok
 
 # In Crafter's world 0, these turns unlock three achievements.
 PICKAXE = [
@@ -54,18 +53,16 @@ def test_two_runs_of_an_eval_file_are_judged_compared_and_replayed(shown, termin
     assert report["judges"]["brevity"]["mean"] == 1
     sent = [(each.body["model"], each.body["temperature"]) for each in model.requests]
     assert sent == [("my-fine-tune", 0.6)] * 2 * 20
-    compared = json.loads(terminal.run(f"{compare} --json").stdout)
+    compared = json.loads(terminal.call(f"{compare} --json").stdout)
     assert compared["warnings"] == report["warnings"] == []
     assert compared["measures"]["reward"]["difference"]["mean"] == report["reward"]["mean"] > 0
-    assert "Confirmed 2 of 2" in terminal.run(replay).stdout
+    assert "Confirmed 2 of 2" in terminal.call(replay).stdout
 
 
 @shows("docs/evaluation.md", "LocalPlayer")
-async def test_an_evaluation_from_python(shown, model, tmp_path, monkeypatch, capsys):
-    for name in os.environ.keys() - clean_environment().keys():
-        monkeypatch.delenv(name)
-    monkeypatch.setenv("TASKAPPS_HOME", str(tmp_path))
-    await run_python(shown, url=model.script(call("math_submit", answer="")).url)
+async def test_an_evaluation_from_python(shown, terminal, model, capsys):
+    with terminal.entered():
+        await run_python(shown, url=model.script(call("math_submit", answer="")).url)
     assert "'mean': -0.5" in capsys.readouterr().out and len(model.requests) == 2
 
 
@@ -87,7 +84,7 @@ def test_stored_episodes_are_scored_under_a_rubric_file(shown, server, reader, j
     episode = ok(server.rollout("math", ops=answer, training_session_id="my-run"))["episode_id"]
     scores = {"halves": 0.5, "consistent": 1}
     judge.script(lambda received: say(verdict(received.body["messages"], scores)))
-    reader.run(pointed(command, {8002: judge}))
+    reader.call(pointed(command, {8002: judge}))
     stored = server.query(
         "SELECT value, reward FROM scores JOIN episodes ON episodes.id = episode_id"
         " WHERE name = 'tidy' AND episode_id = ?",
@@ -120,7 +117,7 @@ def test_the_best_right_answers_are_exported_in_this_shape(shown, server, reader
         model.script(call("math_submit", answer=gold))
         for _ in range(2):
             ok(server.rollout("math", model, seed=seed))
-    reader.run(command)
+    reader.call(command)
     kept, held_out = (rows_of(reader.folder / f"data/sft{end}.jsonl") for end in ("", ".val"))
     # Other tests of this server leave right answers too.
     rows = [row for row in kept + held_out if row["metadata"]["seed"] >= 1000]
@@ -137,7 +134,7 @@ def test_the_best_right_answers_are_exported_in_this_shape(shown, server, reader
 def test_a_filter_file_keeps_the_episodes_that_meet_it(shown, server, reader, model):
     config, dry_run = shown
     reader.write("filter.toml", config)
-    done = reader.run(dry_run)
+    done = reader.call(dry_run)
     assert done.stderr == "" and "data/crafter.jsonl" in done.stdout
     assert not (reader.folder / "data/crafter.jsonl").exists()
 
@@ -149,7 +146,7 @@ def test_a_filter_file_keeps_the_episodes_that_meet_it(shown, server, reader, mo
         return episode
 
     good, _, _ = scored(PICKAXE, 0.5), scored(PICKAXE, 0.4), scored(PICKAXE[:1], 1)
-    reader.run(changed(dry_run, " --dry-run", ""))
+    reader.call(changed(dry_run, " --dry-run", ""))
     rows = rows_of(reader.folder / "data/crafter.jsonl")
     assert [row["metadata"]["episode_id"] for row in rows] == [good] * len(PICKAXE)
 

@@ -1,31 +1,43 @@
 """deployment.md. Ray, Modal and Docker are not started: their commands are checked offline."""
 
 import inspect
-import os
 import re
 import shlex
 import shutil
+
+import pytest
+import uvicorn
+from uvicorn.importer import import_from_string
 
 from taskapps.keys import KEY_FILE
 from tests.manual.pages import find, shows
 from tests.manual.running import after, apart_from, call_of, changed, parse_taskapps, run_python
 from tests.support.postgres import postgres_server, query
-from tests.support.server import KEY, ROOT, clean_environment, free_port, ok, wait_until
+from tests.support.server import KEY, ROOT, free_port, ok, wait_until
 
 PAGE = "docs/deployment.md"
 
 
 def plan_of(terminal, command):
     dry_run = command if "--dry-run" in command else f"{command} --dry-run"
-    printed = terminal.run(dry_run.replace("0.0.0.0", "127.0.0.1")).stdout
+    printed = terminal.call(dry_run.replace("0.0.0.0", "127.0.0.1")).stdout
     return dict(re.findall(r"^(\w+) +(.*)", printed, re.MULTILINE)) | {"all": printed}
 
 
 @shows(PAGE, "taskapps serve --workers", "uvicorn server.app:app --workers")
+def test_both_commands_ask_for_workers(shown):
+    ours, uvicorns = (shlex.split(command)[1:] for command in shown)
+    options = uvicorn.main.make_context("uvicorn", uvicorns).params
+    assert import_from_string(options["app"]).title == "Taskapps"
+    assert parse_taskapps(ours)["workers"] == options["workers"] > 1
+
+
+@pytest.mark.exhaustive
+@shows(PAGE, "taskapps serve --workers", "uvicorn server.app:app --workers")
 def test_workers_share_the_key_and_the_episodes(shown, terminal):
     for command in shown:
-        with terminal.serve(changed(command, "--workers 4", "--workers 2")) as server:
-            wait_until(lambda server=server: server.log.count("startup complete") == 2)
+        with terminal.serve(command) as server:
+            wait_until(lambda server=server: server.log.count("startup complete") == 4, 180)
             server.http.headers["Connection"] = "close"
             for _ in range(4):
                 env_id = server.initialize("math", seed=0, config={"level": 1})["env_id"]
@@ -90,18 +102,15 @@ def test_modals_own_command_names_our_file(shown):
 
 
 @shows(PAGE, "export TASKAPPS_DB_URL=postgresql://...", "--runtime ray", "make_plan(")
-async def test_ray_is_planned(shown, terminal, monkeypatch):
+async def test_ray_is_planned(shown, terminal):
     export, deploy, code = shown
     terminal.export(changed(export, "...", f"127.0.0.1:{free_port()}/traces"))
     plan = plan_of(terminal, deploy)
     assert (plan["Runtime"], plan["Replicas"]) == ("ray", "4 to 16")
 
-    for name in os.environ.keys() - clean_environment().keys():
-        monkeypatch.delenv(name)
-    monkeypatch.setenv("TASKAPPS_DB_URL", terminal.variables["TASKAPPS_DB_URL"])
-    monkeypatch.chdir(terminal.folder)
     ours, theirs = apart_from(code, "ray")
-    names = await run_python(ours)
+    with terminal.entered():
+        names = await run_python(ours)
     assert dict(names["plan"].describe())["Apps"] == "crafter"
     call = call_of(theirs, "application")
     keywords = {each.arg: each.value for each in call.keywords}

@@ -50,7 +50,7 @@ async def test_an_episode_with_no_server(shown, terminal):
 @shows(PAGE, "taskapps new", "taskapps play", "taskapps check", "taskapps serve")
 def test_from_a_new_file_to_a_server(shown, terminal):
     new, play, check, serve = shown
-    assert "Wrote mine.py" in terminal.run(new).stdout
+    assert "Wrote mine.py" in terminal.call(new).stdout
     assert "Higher." in terminal.run(play, typed="guess number=1\n").stdout
     assert "reference" in terminal.run(check).stdout
     with terminal.serve(serve) as server:

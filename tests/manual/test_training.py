@@ -25,7 +25,7 @@ def test_the_example_run_is_planned_as_the_page_describes(shown, server, termina
     serve, train = shown
     assert serve == find("docs/openenv.md", "taskapps serve &").text  # which starts `server`
     (terminal.folder / "examples").symlink_to(ROOT / "examples")
-    plan = json.loads(terminal.run(f"{train} --task-url {server.url} --dry-run").stdout)
+    plan = json.loads(terminal.call(f"{train} --task-url {server.url} --dry-run").stdout)
     assert (plan["kind"], plan["warnings"], plan["held_out"]["seeds"]) == ("rl", [], "0-51")
     sizes = ("max_steps", "per_device_train_batch_size", "num_generations")
     assert [plan["trl"][name] for name in sizes] == [30, 16, 8]
