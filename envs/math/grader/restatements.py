@@ -13,7 +13,9 @@ MAX_RESTATEMENTS = 3
 
 _AGAIN = r"(?:or(?: equivalently| simply)?|i\.e\.|that is|which (?:is|equals)|equivalently)"
 _BETWEEN = re.compile(rf",? {_AGAIN},? | ?= ?(?=[-0-9.]+\.\.\.$)")
-_ASIDE = re.compile(rf"(.+?) [(\[] ?(?:{_AGAIN},? |= ?)?((?:[^()]|\([^()]*\))+)[)\]]")
+# With no space before it, a bracket is a factor unless it opens with = or a decimal.
+_GAP = r"(?: |(?<=[0-9}])(?=\(=|\([0-9]*\.))"
+_ASIDE = re.compile(rf"(.+?){_GAP}[(\[] ?(?:{_AGAIN},? |= ?)?((?:[^()]|\([^()]*\))+)[)\]]")
 _NUMERAL = r"-?(?:[0-9./]+|\\frac[{}0-9]+)"
 _TWO_NUMERALS = re.compile(rf"{_NUMERAL} [(\[] ?{_NUMERAL} ?[)\]]")
 _ROUGHLY = re.compile(r"(?:about|around|roughly|approximately|approx\.?|≈) ?")

@@ -37,17 +37,19 @@ def _after(pattern: str) -> re.Pattern[str]:
 
 
 # Arithmetic is read as it is written, because `$\boxed{5}$ - 2 were left` is no subtraction.
-_OPERATOR = r"(?:[-+/^×÷±]|\\(?:times|cdot|div|pm|mp)(?![a-z]))"
+_OPERATOR = (
+    r"(?:[-+/^×÷±]|\*(?= ?[0-9])|(?<= )x(?= [0-9])|\\(?:times|cdot|div|pm|mp|over)(?![a-z]))"
+)
+_SYMBOLIC = r"(?:π|\\?pi\b|\\(?:sqrt|[dt]?frac)[{}0-9]+)"
 _ARITHMETIC_BEFORE = _before(
-    rf"[0-9]+(?: ?{_OPERATOR} ?)?|(?<![0-9])0\.|(?<![\w-])[-−]|(?<== )- |(?:±|\\pm) ?"
-    r"|(?:\\sqrt|\\[dt]?frac(?:\{[^{}]*\})?|\^)\{"
+    rf"[0-9]+(?: ?{_OPERATOR} ?)?|(?<![0-9])0\.|(?<![\w-])[-−]\$?|(?<== )- |(?:±|\\pm) ?"
+    r"|(?:\\sqrt|\\[dt]?frac(?:\{[^{}]*\})?|\^)\{|\\(?:log|ln|sin|cos|tan) ?"
 )
 _ARITHMETIC_AFTER = _after(
-    rf"(?:(?: ?{_OPERATOR} ?\{{?|[.,_]|_\{{)?[0-9]+\}}?|[²³]|(?: ?{_OPERATOR})? ?(?:π|\\pi\b"
-    r"|\\(?:sqrt|[dt]?frac)[{}0-9]+)|[a-z](?![a-z]))+"
+    rf"(?: ?{_OPERATOR} ?(?:\{{-?\w+\}}|[0-9]+|{_SYMBOLIC}|(?!a )[a-z](?![a-z]))"
+    rf"|(?:[.,_]|\\,)?[0-9]+|_\{{[0-9]+\}}|[²³]|(?: |\\,)?{_SYMBOLIC}|[a-z](?![a-z])|\+(?! ?\S))+"
 )
 _EQUALS = re.compile(r" ?=")
-_PLAIN_NUMBER = re.compile(r"[0-9]+(?:\.[0-9]+)?")
 
 # The rest is read in prose, without the markup.
 _DENIED_BEFORE = _before(
@@ -56,13 +58,14 @@ _DENIED_BEFORE = _before(
     # "He needs at least" a number of buses names that number.
     r"|(?:^|answer is )(?:at least|at most|over|under)|\bbetween(?: \S+ and)?) ?"
 )
-_NEGATIVE_BEFORE = _before(r"\bnegative ?")
+_NEGATIVE_BEFORE = _before(r"(?:\bnegative|(?:^|is )minus) ?")
 _DENIED_AFTER = _after(
     r" ?(?:is (?:wrong|incorrect|not (?:the|my|right|correct))|or (?:more|less|fewer|so)\b(?! \w)"
-    r"|(?:to|plus|minus) [0-9])"
+    r"|(?:to|plus|minus|times|divided by) [0-9])"
 )
 _SCALE_AFTER = _after(
-    rf" ?\(?((?:{'|'.join(SCALE_WORDS)}|dozen)(?:th)?s?|(?:{'|'.join(PART_WORDS)})(?<!quarter)s"
+    rf"\s*[(-]?((?:{'|'.join(SCALE_WORDS)}|\w+illion|dozen|lakh|crore)(?:th)?s?"
+    rf"|(?:{'|'.join(PART_WORDS)})(?<!quarter)s"
     r"|squared|cubed|factorial|and a half)\b"
 )
 _UNIT_AFTER = _after(
@@ -84,7 +87,7 @@ _SECOND_THOUGHT = _after(
     rf"({_GUESS}){_ENDS}"
 )
 _SAME_NOUN_AFTER = _after(rf" ?([a-z]+),? {_OR}{_FILLERS}({_NUMBER}) \1\b")
-_RESTATED_AFTER = _after(rf" ?(?:= ?({_NUMBER}){_ENDS}|\( ?({_NUMBER}) ?\))")
+_NUMBER_AFTER = _after(rf" ?(?:(?:=|, |and) ?({_NUMBER}){_ENDS}|\( ?({_NUMBER}) ?\))")
 _WORD = re.compile(r" ?\(?[A-Za-z]+\)? ?")
 _WORD_BEFORE = _before(rf"([a-z]+)\)?,? {_OR} ?")
 _WORD_AFTER = _after(rf",? ?\(?{_OR}\b{_FILLERS}\(?([a-z]+){_ENDS}")
@@ -114,7 +117,8 @@ def _prose(text: str) -> str:
 
 def _with_arithmetic(lead: str, content: str, tail: str) -> str:
     lead = "" if lead == content else lead  # 18\boxed{18} only says it twice
-    needs_braces = (lead or tail) and not _PLAIN_NUMBER.fullmatch(content)
+    # A digit before a number or a fraction is read with it: 1\boxed{5}, 1\boxed{\frac12}.
+    needs_braces = (lead or tail) and not re.fullmatch(r"[0-9.]+|\\[dt]?frac[{}0-9]+", content)
     return f"{lead}{{{content}}}{tail}" if needs_braces else f"{lead}{content}{tail}"
 
 
@@ -130,7 +134,7 @@ def _rivals(content: str, before: str, after: str) -> list[str]:
         _RIVAL_AFTER.match(after),
         _SECOND_THOUGHT.match(after),
         _SAME_NOUN_AFTER.match(after),
-        _RESTATED_AFTER.match(after),
+        _NUMBER_AFTER.match(after),
     ]
     if _WORD.fullmatch(_prose(content)):
         found += [_WORD_BEFORE.search(before), _WORD_AFTER.match(after)]
