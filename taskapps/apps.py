@@ -2,9 +2,7 @@
 
 import importlib.util
 import inspect
-import operator
 import pkgutil
-import sys
 import threading
 import time
 from collections.abc import Callable
@@ -14,8 +12,9 @@ from functools import cached_property
 
 from pydantic import ValidationError
 
+from taskapps.definition import options_of, verify
 from taskapps.environment import Environment, Options
-from taskapps.errors import BadRequest, Unavailable
+from taskapps.errors import BadRequest, Unavailable, describe_exception
 from taskapps.jsontext import JsonObject, describe_problems
 from taskapps.tools import Tool, tools_of
 from taskapps.workers import WorkerPool
@@ -66,9 +65,14 @@ class TaskApp:
         docstring = "" if isinstance(self.environment, str) else self.environment.__doc__ or ""
         return self.description or inspect.cleandoc(docstring).partition("\n")[0]
 
-    def status(self) -> JsonObject:
-        """As `contracts.AppStatus`."""
+    def status(self, *, imported: bool = False) -> JsonObject:
+        """As `contracts.AppStatus`. `imported` also finds what only importing its class shows."""
         problem = self.problem()
+        if imported and not problem:
+            try:
+                self.environment_class()
+            except Unavailable as error:
+                problem = error
         return {
             "name": self.name,
             "aliases": list(self.aliases),
@@ -112,6 +116,7 @@ class TaskApp:
             found = pkgutil.resolve_name(found) if isinstance(found, str) else found
             if not (isinstance(found, type) and issubclass(found, Environment)):
                 raise TypeError(f"{self.environment!r} is not a subclass of Environment.")
+            verify(found)
         except Exception as error:
             raise self._unavailable(error) from error
         return found
@@ -120,36 +125,19 @@ class TaskApp:
         if self.check:
             self.check()
         environment = self.environment_class()
-        tools = tools_of(environment)
-        if not tools:
-            raise TypeError(f"{environment.__name__} has no tool: mark a method with @tool.")
-        if reserved := sorted(tools.keys() & vars(Environment).keys()):
-            raise TypeError(f"Rename the tool {reserved[0]}: Environment uses that name.")
-        if environment.execution not in ("thread", "inline", "process"):
-            raise TypeError(
-                f'{environment.__name__}.execution: use "thread", "inline" or "process".'
-            )
         environment.prepare()
         threads = ThreadPoolExecutor(THREADS_PER_APP, thread_name_prefix=self.name)
         workers = WorkerPool(environment) if environment.execution == "process" else None
-        return LoadedApp(environment, _options_of(environment), tools, threads, workers)
+        return LoadedApp(
+            environment, options_of(environment), tools_of(environment), threads, workers
+        )
 
     def _unavailable(self, error: Exception) -> Unavailable:
         if isinstance(error, Unavailable):
             return error
-        failure = Unavailable(f"{self.name} failed to load: {type(error).__name__}: {error}")
+        failure = Unavailable(f"{self.name} failed to load: {describe_exception(error)}")
         failure.__cause__ = error
         return failure
-
-
-def _options_of(environment: type[Environment]) -> type[Options]:
-    owner = next(cls for cls in environment.__mro__ if "options" in inspect.get_annotations(cls))
-    options = inspect.get_annotations(owner)["options"]
-    if isinstance(options, str):
-        options = operator.attrgetter(options)(sys.modules[owner.__module__])
-    if not (isinstance(options, type) and issubclass(options, Options)):
-        raise TypeError(f"{owner.__name__}.options must be annotated with a subclass of Options.")
-    return options
 
 
 def require_package(module: str, *, install: str) -> None:

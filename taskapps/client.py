@@ -221,6 +221,8 @@ class EnvClient:
         await self._post(app, "terminate", request)
 
     async def _post(self, app: str, action: str, body: Body, key: str | None = None) -> Any:
+        if not isinstance(app, str):
+            raise TypeError(f'The app\'s name comes first: client.env.{action}("math", ...).')
         path = f"/env/{quote(app, safe='')}/{action}"
         return await self._client.request("POST", path, body, idempotency_key=key)
 

@@ -45,7 +45,7 @@ def read_text(path: Path) -> str:
     except OSError as error:
         raise BadData(f"Cannot read {path}: {error.strerror}.") from None
     if len(content) > MAX_DOCUMENT_BYTES:
-        raise BadData(f"{path} is over {MAX_DOCUMENT_BYTES >> 20} MiB, so it is no config file.")
+        raise BadData(f"{path} is over {MAX_DOCUMENT_BYTES >> 20} MiB. Is it the right file?")
     return decode_text(content, str(path))
 
 

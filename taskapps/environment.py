@@ -68,11 +68,17 @@ class Environment:
         return Step(f"Error: {error}")
 
     def after_turn(self, step: Step) -> Step:
-        """Amend a whole turn, valid or not, once the steps of its calls are added up."""
+        """Amend a whole turn, valid or not, once the steps of its calls are added up.
+
+        Keep the rest of it: `return dataclasses.replace(step, reward=step.reward - 0.1)`.
+        """
         return step
 
     def outcome(self) -> Outcome:
-        """How the episode has gone so far. It may be asked after any turn, or before the first."""
+        """How the episode has gone so far. It may be asked after any turn, or before the first.
+
+        Its score is reported beside the reward, and is no part of it: only steps pay.
+        """
         return Outcome()
 
     def close(self) -> Awaitable[None] | None:
@@ -83,7 +89,13 @@ class Environment:
 
     def system_prompt(self) -> str:
         own_classes = type(self).__mro__[: type(self).__mro__.index(Environment)]
-        return inspect.cleandoc(next((cls.__doc__ for cls in own_classes if cls.__doc__), ""))
+        # A dataclass with no docstring is given its signature as one.
+        written = (
+            cls.__doc__
+            for cls in own_classes
+            if cls.__doc__ and not cls.__doc__.startswith(f"{cls.__name__}(")
+        )
+        return inspect.cleandoc(next(written, ""))
 
     def text_instructions(self) -> str:
         """Added to the system prompt when the model is offered no native tools."""

@@ -2,7 +2,6 @@
 
 import asyncio
 import hashlib
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from types import TracebackType
@@ -13,7 +12,8 @@ from taskapps.environment import Environment
 from taskapps.errors import Conflict, EnvironmentFault, InvalidCall, InvalidKind
 from taskapps.execution import guarded, runner_for
 from taskapps.jsontext import JsonObject, dump_bytes, loads
-from taskapps.values import Frame, Observation, Outcome, Step, Task, ToolCall
+from taskapps.returns import as_json, from_hook, from_tool
+from taskapps.values import Frame, Outcome, Step, Task, ToolCall
 
 NOT_PLAYED = "Not played."
 
@@ -98,19 +98,19 @@ class Episode:
             message = "The episode has ended. Start a new one."
             raise Conflict(message, code="episode_ended")
         steps, invalid = await self._play_calls(calls)
-        step = _checked(self.ask("after_turn", _add_up(steps)))
+        step = self.ask("after_turn", _add_up(steps))
         replies = [*(earlier.text for earlier in steps[:-1]), step.text]
         replies += [self._why_not_played(index) for index in range(len(steps), len(calls))]
         return self._record(tuple(calls), tuple(replies), step, invalid)
 
     async def render(self, size: int | None = None) -> Frame | None:
-        frame = await self._runner.call_if_defined("render", size)
-        if frame is not None and not isinstance(frame, Frame):
-            raise EnvironmentFault(f"render must return a Frame, not {type(frame).__name__}.")
+        frame: Frame | None = from_hook(
+            "render", await self._runner.call_if_defined("render", size)
+        )
         return frame
 
     async def inspect(self) -> JsonObject:
-        return await self._runner.call_if_defined("inspect") or {}
+        return from_hook("inspect", await self._runner.call_if_defined("inspect")) or {}
 
     async def snapshot(self) -> object:
         """The environment's own, or None if it takes none."""
@@ -130,12 +130,12 @@ class Episode:
 
     def outcome(self) -> Outcome:
         outcome = self.ask("outcome")
-        score = self.total_reward if outcome.score is None else _finite(outcome.score, "score")
+        score = self.total_reward if outcome.score is None else float(outcome.score)
         return Outcome(score, outcome.details)
 
     def ask(self, hook: str, *args: Any) -> Any:
         """Call one of the environment's quick methods, such as `system_prompt`."""
-        return self._runner.ask(hook, *args)
+        return from_hook(hook, self._runner.ask(hook, *args))
 
     async def close(self) -> None:
         if not self._closed:
@@ -152,26 +152,24 @@ class Episode:
 
     async def _reset(self) -> None:
         try:
-            first = await self._runner.call("reset", self.seed)
+            first = from_hook("reset", await self._runner.call("reset", self.seed))
         except InvalidCall as error:
             raise EnvironmentFault(
                 f"reset raised InvalidCall, which is for tools: {error}"
             ) from None
-        if not isinstance(first, Observation):
-            raise EnvironmentFault(f"reset must return an Observation, not {type(first).__name__}.")
         self.task = self.ask("task") or self.task
-        self._record((), (first.text,), _checked(Step(first.text, data=first.data)), None)
+        self._record((), (first.text,), Step(first.text, data=first.data), None)
 
     async def _play_calls(self, calls: Sequence[ToolCall]) -> tuple[list[Step], InvalidKind | None]:
         steps: list[Step] = []
         try:
             # Checked first, so that a turn with one malformed call plays none of them.
             for name, arguments in self._check(calls):
-                steps.append(_checked(await self._runner.call(name, **arguments)))
+                steps.append(from_tool(name, await self._runner.call(name, **arguments)))
                 if steps[-1].done or steps[-1].truncated:
                     break
         except InvalidCall as error:
-            step = _checked(self.ask("on_invalid", error))
+            step = self.ask("on_invalid", error)
             unchanged = steps[-1].data if steps else self._data
             info = {"error": str(error), **step.info}
             return [*steps, replace(step, data=step.data or unchanged, info=info)], error.kind
@@ -207,14 +205,12 @@ class Episode:
         invalid: InvalidKind | None,
     ) -> Turn:
         number, limit = len(self.turns), self.environment.max_turns
+        # Copied through JSON, so that a plugin's later changes to them rewrite no history.
+        encoded = as_json("A step's text, data and info", (replies, step.data, step.info))
         try:
-            # Copied through JSON, so that a plugin's later changes to them rewrite no history.
-            encoded = dump_bytes((replies, step.data, step.info))
             _, self._data, info = loads(encoded)
-        except (TypeError, ValueError) as error:
-            raise EnvironmentFault(
-                f"A step's text, data and info must be JSON: {error}", kind="not_serialisable"
-            ) from None
+        except ValueError as error:
+            raise EnvironmentFault(f"A step's data or info is too deep: {error}") from None
         observation = self._data or {"text": "\n\n".join(replies)}
         achievements = tuple(step.achievements)
         unlocked = tuple(
@@ -243,25 +239,6 @@ class Episode:
 
 def _digest(value: object) -> str:
     return hashlib.sha256(dump_bytes(value)).hexdigest()[:16]
-
-
-def _finite(value: Any, name: str) -> float:
-    if isinstance(value, str) or not hasattr(value, "__float__") or not math.isfinite(value):
-        raise EnvironmentFault(
-            f"A {name} must be a finite number, not {value!r}.", kind="non_finite_reward"
-        )
-    return float(value)
-
-
-def _checked(step: Any) -> Step:
-    if not isinstance(step, Step):
-        raise EnvironmentFault(f"A tool must return a Step, not {type(step).__name__}.")
-    if not isinstance(step.text, str):
-        raise EnvironmentFault(f"A step's text must be a str, not {type(step.text).__name__}.")
-    if not (isinstance(step.data, dict) and isinstance(step.info, dict)):
-        raise EnvironmentFault("A step's data and info must be dicts.")
-    _finite(step.reward, "reward")
-    return step
 
 
 def _add_up(steps: Sequence[Step]) -> Step:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from taskapps.apps import LoadedApp
 from taskapps.environment import Environment
-from taskapps.errors import EnvironmentFault, InvalidCall, TaskAppError
+from taskapps.errors import EnvironmentFault, InvalidCall, TaskAppError, describe_exception
 from taskapps.workers import Worker, WorkerPool
 
 CHANGES_ITS_ARGUMENT = "extend_reply"
@@ -41,7 +41,7 @@ async def awaited(method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> A
 
 def _fault(method: Callable[..., Any], error: BaseException) -> EnvironmentFault:
     name = getattr(method, "__qualname__", repr(method))
-    return EnvironmentFault(f"{name} raised {type(error).__name__}: {error}")
+    return EnvironmentFault(f"{name} raised {describe_exception(error)}")
 
 
 def method_of(environment: Environment, name: str) -> Any:

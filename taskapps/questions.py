@@ -1,22 +1,28 @@
 """A task of one question and one answer: give a dataset and a scoring function."""
 
 import inspect
+import os
+import re
 from collections.abc import Sequence
+from decimal import Decimal
 from pathlib import Path
 from typing import ClassVar
 
 from taskapps.environment import Environment
 from taskapps.errors import BadData
-from taskapps.jsontext import JsonObject
+from taskapps.jsontext import JsonObject, dumps
 from taskapps.parsing import without_thinking
 from taskapps.tools import tool
 from taskapps.values import Observation, Step, Task, ToolCall
+
+# With no leading zero: 007 is a code, and not the number 7.
+_NUMBER = re.compile(r"[-+]?(0|[1-9][0-9]*)(\.[0-9]+)?(e[-+]?[0-9]{1,3})?")
 
 
 class QuestionTask(Environment):
     """Answer the question."""
 
-    dataset: ClassVar[str | Sequence[JsonObject]] = ()
+    dataset: ClassVar[str | os.PathLike[str] | Sequence[JsonObject]] = ()
     """The rows; or a file, a folder or a hub id. A relative path starts beside the class."""
 
     max_turns = 1
@@ -27,40 +33,49 @@ class QuestionTask(Environment):
     _rows: ClassVar[Sequence[JsonObject]]
 
     def score(self, row: JsonObject, answer: str) -> float:
-        """The reward. By default 1 for the solution, whatever its letter case and spacing."""
+        """The reward. By default 1 for the solution, or any of a list under `answer`.
+
+        Letter case and spacing do not count, and numbers are compared by value.
+        """
         if (solution := self.solution(row)) is None:
-            raise BadData(
-                f"A row has no `answer`. Add one, or give {type(self).__name__} a score()."
-            )
-        return float(answer.casefold().split() == solution.casefold().split())
+            raise BadData(_lacks("A row", "answer", type(self), "score"))
+        is_own = type(self).solution is not QuestionTask.solution
+        return float(_plain(answer) in map(_plain, [solution] if is_own else _answers(row)))
 
     def question(self, row: JsonObject) -> str:
         if row.get("question") is None:
-            raise BadData(
-                f"A row has no `question`. Add one, or give {type(self).__name__} a question()."
-            )
+            raise BadData(_lacks("A row", "question", type(self), "question"))
         return str(row["question"])
 
     def solution(self, row: JsonObject) -> str | None:
         """A right answer, if one is known. `taskapps check` makes sure that it scores."""
-        return None if row.get("answer") is None else str(row["answer"])
+        return next(iter(_answers(row)), None)
 
     def choose_row(self, seed: int) -> JsonObject:
         return self._rows[seed % len(self._rows)]
 
     @classmethod
     def prepare(cls) -> None:
-        if isinstance(cls.dataset, str):
+        if isinstance(cls.dataset, str | os.PathLike):
             from taskapps.datasets import read_rows
 
             beside = Path(inspect.getfile(cls)).parent / cls.dataset
-            cls._rows = [
-                row.fields for row in read_rows(str(beside) if beside.exists() else cls.dataset)
-            ]
+            rows = read_rows(beside if beside.exists() else cls.dataset)
+            cls._rows, places = [row.fields for row in rows], [row.where for row in rows]
         else:
-            cls._rows = cls.dataset
-        if not cls._rows and cls.choose_row is QuestionTask.choose_row:
+            cls._rows, places = cls.dataset, None
+        if cls.choose_row is not QuestionTask.choose_row:
+            return
+        if not cls._rows:
             raise BadData(f"{cls.__name__}.dataset has no rows.")
+        asks = cls.question is QuestionTask.question
+        compares = cls.score is QuestionTask.score and cls.solution is QuestionTask.solution
+        for index, row in enumerate(cls._rows if asks or compares else ()):
+            where = places[index] if places else f"Row {index}"
+            if asks and row.get("question") in (None, ""):
+                raise BadData(_lacks(where, "question", cls, "question"))
+            if compares and not _answers(row):
+                raise BadData(_lacks(where, "answer", cls, "score"))
 
     def reset(self, seed: int) -> Observation:
         self._seed, self._row = seed, self.choose_row(seed)
@@ -87,3 +102,24 @@ class QuestionTask(Environment):
     def task(self) -> Task:
         index = self._seed % len(self._rows) if self._rows else self._seed
         return Task(str(index), hidden=self.solution(self._row) or "")
+
+
+def _answers(row: JsonObject) -> list[str]:
+    """Without blank ones, which a model that says nothing would earn."""
+    given = row.get("answer")
+    listed = given if isinstance(given, list) else [given]
+    texts = (
+        dumps(each) if isinstance(each, dict | list) else str(each)
+        for each in listed
+        if each is not None
+    )
+    return [text for text in texts if text.strip()]
+
+
+def _plain(answer: str) -> object:
+    text = " ".join(answer.casefold().split())
+    return Decimal(text) if _NUMBER.fullmatch(text) else text
+
+
+def _lacks(where: str, field: str, cls: type, method: str) -> str:
+    return f"{where} has no `{field}`. Add one, or give {cls.__name__} a {method}()."

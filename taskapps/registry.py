@@ -12,7 +12,7 @@ from pathlib import Path
 from taskapps.apps import TaskApp
 from taskapps.documents import did_you_mean
 from taskapps.environment import Environment
-from taskapps.errors import BadData, NotFound, Unavailable
+from taskapps.errors import BadData, NotFound, Unavailable, describe_exception
 from taskapps.imports import import_file, module_name
 
 ENTRY_POINT_GROUP = "taskapps.apps"
@@ -41,10 +41,12 @@ def register_task_app(
         check: A quick test, run at start, that raises Unavailable when something is missing.
         default: Of several hosted apps, this one answers the root `/info` and `/task_info`.
     """
+    if not isinstance(name, str) or isinstance(aliases, str):
+        raise TypeError('Call it as register_task_app("name", YourEnvironment, aliases=[...]).')
     for label in (name, *aliases):
         if not _NAME.fullmatch(label):
             raise ValueError(f"Bad app name {label!r}: use up to 64 letters, digits, _ . and -")
-    app = TaskApp(name, environment, tuple(aliases), description, version, check, default)
+    app = TaskApp(name, environment, tuple(aliases), description, str(version), check, default)
     _registered.append((app, _modules_being_imported()))
     return app
 
@@ -132,7 +134,7 @@ def _entry_point_apps(entry: EntryPoint) -> list[TaskApp]:
     try:
         importlib.import_module(entry.module)
     except Exception as error:
-        cause = f"{type(error).__name__}: {error}"
+        cause = describe_exception(error)
     else:
         if apps := _apps_of(entry.module):
             return apps
@@ -161,16 +163,7 @@ def _file_apps(path: Path) -> list[TaskApp]:
             import_file(path, "plugin")
         except Exception as error:
             _registered[:] = [entry for entry in _registered if name not in entry[1]]
-            place = _place_of(error, path)
-            raise BadData(f"{place}: the plugin failed to load: {error!r}") from error
+            raise BadData(f"{path} failed to load: {describe_exception(error)}") from error
     if not (apps := _apps_of(name)):
         raise BadData(f"{path} registers no app: call register_task_app(name, YourEnvironment).")
     return apps
-
-
-def _place_of(error: Exception, path: Path) -> str:
-    frames = traceback.extract_tb(error.__traceback__)
-    lines = [frame.lineno for frame in frames if frame.filename == str(path)]
-    if isinstance(error, SyntaxError) and not lines:
-        lines = [error.lineno]
-    return f"{path}, line {lines[-1]}" if lines else str(path)

@@ -26,6 +26,8 @@ def tool(method: Any = None, /, *, offered: bool = True) -> Any:
     """Let the model call this method. With `offered=False` it is accepted but not advertised."""
 
     def mark(function: Method) -> Method:
+        if not inspect.isfunction(function):
+            raise TypeError("@tool goes on a plain method, such as `def move(self, way: str)`.")
         setattr(function, _MARK, offered)
         return function
 
@@ -61,6 +63,10 @@ def tools_of(environment: type) -> dict[str, Tool]:
 
 @cache
 def _tools_of(environment: type) -> dict[str, Tool]:
+    for owner in environment.__mro__:
+        for name, member in vars(owner).items():
+            if isinstance(member, staticmethod | classmethod) and hasattr(member.__func__, _MARK):
+                raise TypeError(f"Tool {name} must be a plain method, which takes self.")
     offered = {
         name: getattr(member, _MARK)
         for owner in reversed(environment.__mro__)
@@ -73,7 +79,10 @@ def _tools_of(environment: type) -> dict[str, Tool]:
 def _build(name: str, method: Callable[..., Any], offered: bool) -> Tool:
     description, argument_docs = _read_docstring(inspect.getdoc(method) or "")
     hints = get_type_hints(method, include_extras=True)
-    parameters = list(inspect.signature(method).parameters.values())[1:]
+    parameters = list(inspect.signature(method).parameters.values())
+    if not parameters or (parameters[0].name != "self" and parameters[0].name in hints):
+        raise TypeError(f"Tool {name} must take self first.")
+    del parameters[0]
     fields: dict[str, Any] = {}
     for parameter in parameters:
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):

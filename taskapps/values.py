@@ -54,6 +54,10 @@ class Frame:
 
     png: bytes
 
+    def __post_init__(self) -> None:
+        if not (isinstance(self.png, bytes) and self.png.startswith(b"\x89PNG\r\n\x1a\n")):
+            raise TypeError("A Frame takes the bytes of a PNG file.")
+
     @property
     def size(self) -> tuple[int, int]:
         width, height = struct.unpack(">II", self.png[16:24])

@@ -86,7 +86,7 @@ def list_apps(apps: Apps = None, as_json: AsJson = False, env_file: EnvFiles = N
     from taskapps.registry import Registry
 
     settings = load_settings(env_file)
-    statuses = [app.status() for app in Registry.discover(apps or settings.apps)]
+    statuses = [app.status(imported=True) for app in Registry.discover(apps or settings.apps)]
     if as_json:
         print(dumps(statuses))
         return

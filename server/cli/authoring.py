@@ -2,12 +2,15 @@
 
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from server.cli.options import ApiKey, AsJson, EnvConfig, EnvFiles, app_url, load_settings
+
+if TYPE_CHECKING:
+    from taskapps.apps import TaskApp
 
 
 def register(cli: typer.Typer) -> None:
@@ -54,7 +57,6 @@ def check(
     import asyncio
 
     from server.authoring import display
-    from server.configs import read_pairs
     from taskapps.jsontext import dumps
 
     load_settings(env_file)
@@ -70,10 +72,11 @@ def check(
     from taskapps.checking import check_app
     from taskapps.registry import Registry
 
-    config = read_pairs(env_config, "--env-config")
+    apps = Registry.discover([app]).apps
+    config = _options(apps[0], env_config)
     reports = [
         asyncio.run(check_app(each, seeds=seeds, max_turns=max_turns, config=config))
-        for each in Registry.discover([app])
+        for each in apps
     ]
     if as_json:
         print(dumps([display.report_json(report) for report in reports]))
@@ -98,7 +101,6 @@ def play(
     import asyncio
 
     from server.authoring.terminal import play_by_hand
-    from server.configs import read_pairs
     from taskapps.bodies import Presentation
     from taskapps.registry import Registry
 
@@ -106,8 +108,17 @@ def play(
     if frame and (frame.is_dir() or not frame.parent.is_dir()):
         raise typer.BadParameter("--frame must be a file in a folder that exists.")
     shown = Presentation(use_tools=tools, use_vision=frame is not None)
-    work = play_by_hand(
-        Registry.discover([app]).apps[0], seed, read_pairs(env_config, "--env-config"), shown, frame
-    )
+    played = Registry.discover([app]).apps[0]
+    work = play_by_hand(played, seed, _options(played, env_config), shown, frame)
     # Not asyncio.run, whose handler would keep Ctrl-C from interrupting the prompt.
     asyncio.new_event_loop().run_until_complete(work)
+
+
+def _options(app: "TaskApp", env_config: EnvConfig) -> dict[str, Any]:
+    from server.configs import read_pairs
+    from server.console import warn
+    from server.idle_options import OptionsProbe
+
+    if config := read_pairs(env_config, "--env-config"):
+        warn(OptionsProbe(app.environment_class(), config, {}).warnings(config))
+    return config

@@ -1,13 +1,11 @@
 """What can be said of a plan before it runs, with no server, database, ROM or key."""
 
-from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, get_args, get_type_hints
 
-from pydantic import AliasChoices, AliasPath, BaseModel, ValidationError
 from yarl import URL
 
 from server.evaluation.plan import EvalPlan
+from server.idle_options import OptionsProbe
 from server.inference.urls import InferenceUrl
 from server.inference.vendors import Vendors
 from server.settings import Settings
@@ -16,11 +14,7 @@ from taskapps.contracts import PolicyConfig
 from taskapps.documents import did_you_mean
 from taskapps.environment import Environment
 from taskapps.errors import BadData, BadRequest, Unavailable
-from taskapps.execution import guarded
-from taskapps.jsontext import JsonObject, describe_problems
 from taskapps.registry import Registry
-
-KeyPath = tuple[str, ...]
 
 
 def find_app(name: str, settings: Settings) -> TaskApp:
@@ -80,35 +74,26 @@ def idle_keys(plan: EvalPlan, environment: type[Environment] | None) -> list[str
     extra = [name for name in plan.policy_config if name not in PolicyConfig.model_fields]
     if environment is None:
         return [_idle_policy_key(name) for name in extra]
-    model: type[BaseModel] = get_type_hints(environment)["options"]
-    options, policy = plan.options(plan.seeds[0]), plan.policy_config
-
-    def read(options: JsonObject, policy: JsonObject) -> BaseModel | str:
-        try:
-            return model.model_validate(guarded(environment.config_from, options, policy))
-        except ValidationError as error:
-            return describe_problems(error, "env_config")
-
-    whole = read(options, policy)
-    if isinstance(whole, str):
+    probe = OptionsProbe(environment, plan.options(plan.seeds[0]), plan.policy_config)
+    if probe.problem:
         if plan.task_app_url:  # its version of the app may differ
-            return [f"{whole}."]
-        raise BadData(f"{whole}.")
-    # An app may read keys that it does not declare, so each suspect is also tried without.
-    warnings = [
-        _idle_policy_key(name) for name in extra if read(options, _drop(policy, (name,))) == whole
-    ]
-    known = set(_declared(model))
-    names = [".".join(path) for path in known]
-    for path in _undeclared(plan.env_config, known):
-        if read(_drop(options, path), policy) == whole:
-            name = ".".join(path)
-            warnings.append(f"env_config.{name} has no effect.{did_you_mean(name, names)}")
-    if plan.split != "train" and read(_drop(options, ("split",)), policy) == whole:
-        warnings += [] if ("split",) in known else ["split has no effect: the app has no splits."]
-    if "index" in plan.env_config and ("index",) in known and len(plan.seeds) > 1:
+            return [f"{probe.problem}."]
+        raise BadData(f"{probe.problem}.")
+    warnings = [_idle_policy_key(name) for name in extra if probe.ignores_policy_key(name)]
+    warnings += probe.warnings(plan.env_config)
+    if plan.split != "train" and ("split",) not in probe.declared and probe.ignores_option("split"):
+        warnings.append("split has no effect: the app has no splits.")
+    if "index" in plan.env_config and ("index",) in probe.declared and len(plan.seeds) > 1:
         warnings.append("env_config.index is set, so every seed may play the same task.")
     return warnings
+
+
+def short_episodes(plan: EvalPlan, environment: type[Environment] | None) -> list[str]:
+    """The default of eval files holds for every app, and may be less than this one needs."""
+    needed = (environment.max_turns or environment.default_turns) if environment else 0
+    if plan.max_turns or not plan.turn_limit or needed <= plan.turn_limit:
+        return []
+    return [f"Episodes stop after {plan.turn_limit} turns of the app's {needed}. Set --max-turns."]
 
 
 def _idle_policy_key(name: str) -> str:
@@ -124,32 +109,3 @@ def _is_server_url(text: str) -> bool:
         return url.scheme in ("http", "https") and bool(url.host) and is_plain
     except ValueError:
         return False
-
-
-def _declared(model: type[BaseModel], above: KeyPath = ()) -> Iterator[KeyPath]:
-    for name, info in model.model_fields.items():
-        alias = info.validation_alias
-        spellings = alias.choices if isinstance(alias, AliasChoices) else [alias or name]
-        kinds = (info.annotation, *get_args(info.annotation))
-        nested = [kind for kind in kinds if isinstance(kind, type) and issubclass(kind, BaseModel)]
-        for spelling in (name, *spellings):
-            parts = spelling.path if isinstance(spelling, AliasPath) else [spelling]
-            path = (*above, *map(str, parts))
-            yield path
-            if nested and len(path) < 4:  # a model may hold itself
-                yield from _declared(nested[0], path)
-
-
-def _undeclared(config: JsonObject, known: set[KeyPath], above: KeyPath = ()) -> Iterator[KeyPath]:
-    for name, value in config.items():
-        path = (*above, name)
-        if isinstance(value, dict) and any(each[:-1] == path for each in known):
-            yield from _undeclared(value, known, path)
-        elif path not in known:
-            yield path
-
-
-def _drop(config: dict[str, Any], path: KeyPath) -> JsonObject:
-    if path[1:]:
-        return config | {path[0]: _drop(config[path[0]], path[1:])}
-    return {name: value for name, value in config.items() if name != path[0]}

@@ -58,6 +58,7 @@ def prepare(
     if plan.baseline:
         _check_baseline(plan, environment)
     warnings += checks.idle_keys(plan, environment) + checks.doubtful_provider(plan, settings)
+    warnings += checks.short_episodes(plan, environment)
     if plan.task_app_url and plan.env_config and (plan.metadata or plan.metadata_sql):
         warnings.append("A server describes tasks without env_config, and metadata picks by that.")
     obstacles += checks.address_problems(plan, settings)

@@ -1,21 +1,16 @@
 """An app's rubrics, and what `/info` and `/task_info` say of them."""
 
+from typing import cast
+
 from rubrics import RubricBundle
 from taskapps.environment import Environment
-from taskapps.errors import EnvironmentFault
 from taskapps.jsontext import JsonObject
 
 _NONE = RubricBundle()
 
 
 def rubrics_of(environment: type[Environment]) -> RubricBundle:
-    bundle = environment.rubrics
-    if bundle is not None and not isinstance(bundle, RubricBundle):
-        raise EnvironmentFault(
-            f"{environment.__name__}.rubrics must be a RubricBundle, not "
-            f"{type(bundle).__name__}. rubrics.load_rubrics makes one of a file or a dict."
-        )
-    return bundle or _NONE
+    return cast(RubricBundle | None, environment.rubrics) or _NONE
 
 
 def rubrics_info(environment: type[Environment]) -> JsonObject | None:

@@ -57,6 +57,8 @@ def judge_rewards(runs: Sequence[Run], report: Report) -> None:
             later = run.turns[len(run.turns) // 2 + 1 :]
             if len(later) > 1 and all(turn.reward > 0 for turn in later):
                 report.add("pays_for_repeating", f"{run} keeps earning: {run.reward:g} in all")
+    if any(run.score for run in played) and not any(run.reward for run in played):
+        report.add("pays_only_the_outcome", "An outcome has a score, but no step pays a reward")
     if REFERENCE not in report.rewards:
         report.skipped.append("The reference solution: there is no baseline().")
     elif report.rewards[RANDOM] >= report.rewards[REFERENCE] > 0:

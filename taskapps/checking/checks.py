@@ -6,13 +6,16 @@ from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from dataclasses import replace
 
-from taskapps.apps import TaskApp
+from taskapps.apps import LoadedApp, TaskApp
 from taskapps.checking import audit
 from taskapps.checking.report import Report
 from taskapps.checking.runs import Run, play, play_again
+from taskapps.definition import misspellings
 from taskapps.episode import Episode
 from taskapps.errors import BadRequest, TaskAppError, Unavailable
+from taskapps.execution import guarded
 from taskapps.jsontext import JsonObject
+from taskapps.returns import as_json
 from taskapps.workers import WorkerPool
 
 # Held this long at the same turn of two runs, so that a busy machine is not taken for a fault.
@@ -26,7 +29,10 @@ async def check_app(
     report, config = Report(app.name), config or {}
     try:
         loaded = await asyncio.to_thread(app.load)
+        _check_definition(loaded, report)
+        config = guarded(loaded.environment.config_from, config, {})
         runs = await _play_policies(app, config, seeds, max_turns)
+        as_json("figures()", guarded(loaded.environment.figures, [run.details for run in runs]))
         audit.judge_rewards(runs, report)
         again = [await play_again(app, config, run) for run in runs]
         _check_stalls(runs, again, report)
@@ -46,6 +52,15 @@ async def check_app(
     except TaskAppError as error:
         report.add(error.details.get("kind", "raises"), error.message)
     return report
+
+
+def _check_definition(app: LoadedApp, report: Report) -> None:
+    as_json("describe()", guarded(app.environment.describe))
+    if suspects := sorted(misspellings(app.environment)):
+        report.add("misspelt", "; ".join(suspects))
+    functions = (schema["function"] for schema in app.tool_schemas)
+    if bare := [each["name"] for each in functions if not each["description"]]:
+        report.add("undescribed", f"The model is told nothing of the tool {', '.join(bare)}")
 
 
 def _is_varied(run: Run) -> bool:

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 
 REMEDIES = {
     "unavailable": "Mend that first: nothing else can be checked.",
-    "raises": "Raise InvalidCall for what the model got wrong. Anything else fails the episode.",
+    "raises": "That fails the episode. If the model is at fault, raise InvalidCall instead.",
+    "wrong_return": "That fails the episode. Environment's docstrings say what each method gives.",
     "not_serialisable": "Use only str, numbers, bool, None, lists and dicts there.",
     "non_finite_reward": "Look for a division by zero, or a missing value.",
     "differs_between_runs": (
@@ -16,7 +17,7 @@ REMEDIES = {
     ),
     "shared_state": (
         "Create what an episode changes in reset, on self. Look for a list or dict on the class or "
-        "the module, and for random.seed()."
+        "the module, and use random.Random(seed) in place of the global generator."
     ),
     "looking_changes_state": "render and inspect may change nothing, not even a random generator.",
     "snapshot": (
@@ -31,8 +32,11 @@ REMEDIES = {
     "pays_for_nothing": "A policy will learn to do just that, unless it is meant.",
     "pays_for_repeating": "Pay each thing once, or a policy will farm it.",
     "pays_for_chance": "The reward tells little about the policy.",
+    "pays_only_the_outcome": "A trainer learns from the steps' rewards. Pay it in the last step.",
+    "misspelt": "Nothing reads it under that name. If it is your own, start its name with _.",
+    "undescribed": "Give it a docstring.",
 }
-WARNINGS = ("pays_for_nothing", "pays_for_repeating", "pays_for_chance")
+WARNINGS = (*(code for code in REMEDIES if code.startswith("pays_")), "misspelt", "undescribed")
 
 
 @dataclass(frozen=True, slots=True)

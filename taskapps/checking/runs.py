@@ -9,8 +9,8 @@ from typing import TypeVar
 
 from taskapps.apps import TaskApp
 from taskapps.episode import Episode, Turn
-from taskapps.errors import EnvironmentFault
-from taskapps.jsontext import JsonObject, dump_bytes
+from taskapps.jsontext import JsonObject
+from taskapps.returns import as_json
 from taskapps.values import ToolCall
 
 HEARTBEAT_S = 0.01
@@ -28,6 +28,7 @@ class Run:
     stalls_s: list[float] = field(default_factory=list)
     """How long each turn held the event loop."""
     score: float | None = None
+    details: JsonObject = field(default_factory=dict)
 
     @property
     def reward(self) -> float:
@@ -69,17 +70,18 @@ async def play(
     """Fill `run`. With `look`, the state is also drawn and inspected at every turn."""
     async with await _timed(Episode.start(app, run.seed, config), run) as episode:
         run.turns = episode.turns
+        for hook in ("system_prompt", "text_instructions", "describe_task") if look else ():
+            as_json(f"{hook}()", episode.ask(hook))
         while True:
             if look:
                 await episode.render()
-                _require_json("inspect()", await episode.inspect())
+                as_json("inspect()", await episode.inspect())
             calls = None if episode.ended or episode.last.number >= turns else policy(episode)
             if calls is None:
                 break
             await _timed(episode.play(calls), run)
         outcome = episode.outcome()
-        _require_json("outcome().details", outcome.details)
-        run.score = outcome.score
+        run.score, run.details = outcome.score, outcome.details
     return run
 
 
@@ -103,10 +105,3 @@ async def _timed(work: Awaitable[Result], run: Run) -> Result:
     finally:
         heart.cancel()
         run.stalls_s.append(max(longest, time.perf_counter() - last_beat))
-
-
-def _require_json(name: str, value: object) -> None:
-    try:
-        dump_bytes(value)
-    except (TypeError, ValueError) as error:
-        raise EnvironmentFault(f"{name} must be JSON: {error}", kind="not_serialisable") from None

@@ -14,13 +14,15 @@ from taskapps.errors import BadData
 
 __all__ = ["Row", "list_splits", "read_rows"]
 
+Source = str | os.PathLike[str]
+
 MAX_FILES = 100_000
 
 _HUB_ID = re.compile(r"[A-Za-z0-9][\w.-]{0,95}/[A-Za-z0-9][\w.-]{0,95}", re.ASCII)
 _HUB_PREFIX = re.compile(r"hf://(datasets/)?")
 
 
-def read_rows(source: str, split: str | None = None, *, config: str | None = None) -> list[Row]:
+def read_rows(source: Source, split: str | None = None, *, config: str | None = None) -> list[Row]:
     """The rows of one split, in file order. There is at least one.
 
     Args:
@@ -29,6 +31,7 @@ def read_rows(source: str, split: str | None = None, *, config: str | None = Non
             `train`, or else the source's first split.
         config: The subset, for a dataset that has several.
     """
+    source = os.fspath(source)
     splits, fetch = _open(source, config)
     if layout.EVERY_SPLIT in splits or split is None:
         names = next(iter(splits.values()))
@@ -41,9 +44,10 @@ def read_rows(source: str, split: str | None = None, *, config: str | None = Non
     return rows
 
 
-def list_splits(source: str, *, config: str | None = None) -> list[str]:
+def list_splits(source: Source, *, config: str | None = None) -> list[str]:
     """The source's splits, `train` first. Empty when the same rows serve every split."""
-    return [split for split in _open(source, config)[0] if split != layout.EVERY_SPLIT]
+    splits, _ = _open(os.fspath(source), config)
+    return [split for split in splits if split != layout.EVERY_SPLIT]
 
 
 def _open(source: str, config: str | None) -> tuple[layout.Splits, Callable[[str], Path]]:

@@ -17,6 +17,7 @@ class Sound(Environment):
 
     @tool
     def walk(self, steps: int):
+        """Walk on."""
         self.path.append(steps)
         return self.result()
 
@@ -53,7 +54,7 @@ class SeedsTheGlobalGenerator(Sound):
 
 class DrawsWithItsGenerator(Sound):
     def render(self, size):
-        return Frame(self.chance.randbytes(32))
+        return Frame(b"\x89PNG\r\n\x1a\n" + self.chance.randbytes(32))
 
 
 class ForgetsItsGenerator(Sound):
@@ -86,6 +87,7 @@ class SleepsOnTheLoop(Sound):
     max_turns = 1
 
     async def walk(self, steps: int):
+        """Walk slowly."""
         time.sleep(0.25)  # noqa: ASYNC251 (the fault)
         return self.result()
 

@@ -61,7 +61,7 @@ def test_a_question_task_over_a_file(tmp_path):
 @pytest.mark.parametrize("app", ["math", "verilog", "crafter", "pokemon_red"])
 def test_the_built_in_apps_are_sound(tmp_path, app):
     (tmp_path / "tiny.gb").write_bytes(build_rom())
-    arguments = ("check", app, "--seeds", 2, "--turns", 8, "--json")
+    arguments = ("check", app, "--seeds", 2, "--max-turns", 8, "--json")
     done = run_cli(*arguments, cwd=tmp_path, TASKAPPS_POKEMON_ROM=tmp_path / "tiny.gb")
     assert done.returncode == 0, done.stdout + done.stderr
     (report,) = json.loads(done.stdout)

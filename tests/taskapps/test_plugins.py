@@ -121,8 +121,8 @@ def test_a_duplicate_name_gives_both_origins(tmp_path):
 @pytest.mark.parametrize(
     ("source", "cause"),
     [
-        ("\nimport no_such_thing\n", "line 2.*no_such_thing"),
-        ("\n\ndef (", "line 3.*SyntaxError"),
+        ("\nimport no_such_thing\n", "no_such_thing.*math.py, line 2"),
+        ("\n\ndef (", "SyntaxError.*math.py, line 3"),
         ("pass", "registers no app"),
     ],
 )

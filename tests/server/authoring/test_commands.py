@@ -90,3 +90,19 @@ def test_check_tries_a_running_server(toys, tmp_path):
 def test_options_are_given_as_pairs_or_as_json(tmp_path, option):
     played = run_cli("play", TOYS, "--env-config", option, cwd=tmp_path, input="add 3\n")
     assert "(turn 1, reward 3, done)" in played.stdout
+
+
+def test_a_misspelt_option_is_named(tmp_path):
+    played = run_cli("play", TOYS, "--env-config", "gaol=3", cwd=tmp_path, input="")
+    assert "env_config.gaol has no effect. Did you mean 'goal'?" in played.stderr
+
+
+def test_list_shows_a_class_that_cannot_be_imported(tmp_path):
+    listed = json.loads(run_cli("list", TOYS, "--json", cwd=tmp_path).stdout)
+    assert "no_such_module" in listed[-1]["problem"]
+
+
+def test_eval_says_when_its_default_cuts_an_apps_episodes_short(tmp_path):
+    arguments = ("eval", "pokemon_red", "--model", "m", "--provider", "openai", "--dry-run")
+    assert "after 10 turns of the app's 100" in run_cli(*arguments, cwd=tmp_path).stderr
+    assert not run_cli(*arguments, "--max-turns", 10, cwd=tmp_path).stderr

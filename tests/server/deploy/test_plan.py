@@ -28,6 +28,8 @@ def project(tmp_path, monkeypatch):
     folder = write_project(tmp_path)
     monkeypatch.chdir(folder)
     monkeypatch.setattr(sys, "path", list(sys.path))
+    for app in registry.Registry.discover():  # one that another test has loaded is not checked
+        monkeypatch.setattr(app, "loaded", None)
     with patch.dict(os.environ, clean_environment(TASKAPPS_HOME=folder / "home"), clear=True):
         yield folder
 

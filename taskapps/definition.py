@@ -1,0 +1,124 @@
+"""Whether an environment's class is well formed. Many slips would otherwise only change rewards."""
+
+import difflib
+import inspect
+import operator
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from taskapps.environment import Environment, Options
+from taskapps.tools import tools_of
+from taskapps.values import Sampling
+
+MAY_BE_ASYNC = ("reset", "render", "inspect", "snapshot", "restore", "close")
+
+_ATTRIBUTES: dict[str, tuple[Any, str]] = {
+    "max_turns": (int | None, "a whole number or None"),
+    "default_turns": (int, "a whole number"),
+    "max_calls_per_turn": (int, "a whole number"),
+    "deterministic": (bool, "True or False"),
+    "worker_timeout_s": (int | float, "a number"),
+    "sampling": (Sampling, "a Sampling(...)"),
+    "system_hint": (str | None, "a str"),
+}
+# What other libraries call them, which no likeness of spelling would find.
+_OTHER_NAMES = {
+    "max_steps": "max_turns",
+    "max_episode_steps": "max_turns",
+    "after_step": "after_turn",
+}
+
+
+def verify(environment: type[Environment]) -> None:
+    """Raise TypeError, with the remedy, for the first thing that is wrong."""
+    for find in (_tool_faults, _hook_faults, _attribute_faults, _construction_faults):
+        for fault in find(environment):
+            raise TypeError(fault)
+
+
+def options_of(environment: type[Environment]) -> type[Options]:
+    owner = next(cls for cls in environment.__mro__ if "options" in inspect.get_annotations(cls))
+    options = inspect.get_annotations(owner)["options"]
+    if isinstance(options, str):
+        options = operator.attrgetter(options)(sys.modules[owner.__module__])
+    if not (isinstance(options, type) and issubclass(options, Options)):
+        raise TypeError(f"{owner.__name__}.options must be annotated with a subclass of Options.")
+    return options
+
+
+def misspellings(environment: type[Environment]) -> Iterator[str]:
+    """Members that nothing calls, whose names are near that of one which the class leaves alone."""
+    hooks, own = _inherited(environment), _own(environment)
+    unused = [name for name in hooks if name not in own]
+    for name in own.keys() - hooks.keys() - tools_of(environment).keys():
+        near = difflib.get_close_matches(name, unused, n=1, cutoff=0.8)
+        if (meant := _OTHER_NAMES.get(name, near[0] if near else None)) in unused:
+            yield f"{environment.__name__}.{name} may be meant as {meant}"
+
+
+def _members(environment: type[Environment], ours: bool) -> dict[str, Any]:
+    return {
+        name: member
+        for cls in reversed(environment.__mro__)
+        if cls.__module__.startswith("taskapps.") == ours
+        for name, member in vars(cls).items()
+        if not name.startswith("_")
+    }
+
+
+def _inherited(environment: type[Environment]) -> dict[str, Any]:
+    return _members(environment, ours=True)
+
+
+def _own(environment: type[Environment]) -> dict[str, Any]:
+    return _members(environment, ours=False)
+
+
+def _tool_faults(environment: type[Environment]) -> Iterator[str]:
+    tools = tools_of(environment)
+    if not tools:
+        yield f"{environment.__name__} has no tool: mark a method with @tool."
+    for name in sorted(tools.keys() & vars(Environment).keys()):
+        yield f"Rename the tool {name}: Environment uses that name."
+
+
+def _hook_faults(environment: type[Environment]) -> Iterator[str]:
+    hooks, tools = _inherited(environment), tools_of(environment)
+    for name, member in _own(environment).items():
+        base, label = hooks.get(name), f"{environment.__name__}.{name}"
+        if not isinstance(base, classmethod) and not inspect.isfunction(base):
+            continue
+        method = getattr(environment, name)
+        if not callable(method):
+            yield f"{label} must be a method: Environment calls it. Or give yours another name."
+        elif isinstance(base, classmethod) and inspect.isfunction(member):
+            yield f"{label} needs @classmethod."
+        elif inspect.iscoroutinefunction(method) and name not in (*MAY_BE_ASYNC, *tools):
+            yield f"{label} cannot be async. Only tools and {', '.join(MAY_BE_ASYNC)} can."
+    if environment.reset is Environment.reset:
+        yield f"{environment.__name__} needs a reset(self, seed) method."
+
+
+def _attribute_faults(environment: type[Environment]) -> Iterator[str]:
+    cls = environment.__name__
+    for name, (kind, words) in _ATTRIBUTES.items():
+        if not isinstance(getattr(environment, name), kind):
+            yield f"{cls}.{name} must be {words}."
+    if environment.execution not in ("thread", "inline", "process"):
+        yield f'{cls}.execution: use "thread", "inline" or "process".'
+    if "options" in _own(environment):
+        yield f"Write `options: YourOptions` in {cls} with no value. Defaults go in that class."
+    # By its shape, as `rubrics` is built on this package.
+    if environment.rubrics is not None and not hasattr(environment.rubrics, "events"):
+        yield f"{cls}.rubrics must be a RubricBundle. rubrics.load_rubrics makes one."
+
+
+def _construction_faults(environment: type[Environment]) -> Iterator[str]:
+    options_of(environment)
+    try:
+        inspect.signature(environment).bind()
+    except TypeError:
+        yield f"{environment.__name__}() is called with no arguments. Take settings from options."
+    if getattr(getattr(environment, "__dataclass_params__", None), "frozen", False):
+        yield f"{environment.__name__} cannot be frozen: it holds an episode's state."
