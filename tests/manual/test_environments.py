@@ -1,6 +1,5 @@
 """README.md's environment, and environments.md, datasets.md and synth-ai.md."""
 
-import json
 import tomllib
 
 from taskapps import Episode, ToolCall
@@ -89,9 +88,9 @@ def test_a_package_is_found_by_its_entry_point_and_loaded_late(shown, terminal):
     terminal.write("my_package-1.dist-info/METADATA", "Name: my-package\nVersion: 1\n")
     terminal.variables["PYTHONPATH"] = terminal.folder
 
-    (listed,) = json.loads(terminal.run("taskapps list nim --json").stdout)
-    assert listed["available"] and not (terminal.folder / "rules-loaded").exists()
-    assert "stones." in terminal.run("taskapps play nim").stdout
+    with terminal.serve("taskapps serve nim") as server:
+        assert not (terminal.folder / "rules-loaded").exists()
+        assert "stones." in server.initialize("nim", seed=0)["observation"]["text"]
 
 
 @shows("docs/datasets.md", "read_rows")

@@ -46,7 +46,9 @@ def with_tokens(received):
 
 @shows(PAGE, "RolloutFunc(", "EnvironmentFactory(")
 async def test_what_the_snippets_hand_to_trl_plays_episodes(shown, server, model, monkeypatch):
-    monkeypatch.setenv("ENVIRONMENT_API_KEY", server.key)
+    # The client is given no key, so it must find the one that the server generated.
+    monkeypatch.delenv("ENVIRONMENT_API_KEY", raising=False)
+    monkeypatch.setenv("TASKAPPS_HOME", str(server.database.parent))
     model.script(with_tokens)
     ours, theirs = apart_from(pointed(shown[0], {8001: server, 8000: model}), *TRL)
     names = await run_python(ours)
