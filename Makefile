@@ -19,7 +19,7 @@ test: install peers
 test-exhaustive: install peers .peers/verifiers .peers/ray .peers/modal
 	$(BIN)/pytest -m exhaustive --timeout 3600 $(ARGS)
 
-test-real-model: install .peers/torch
+test-real-model: install .peers/torch .peers/gguf
 	$(BIN)/pytest -m real_model --timeout 3600 $(ARGS)
 
 lint: .venv/installed

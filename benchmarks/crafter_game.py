@@ -20,8 +20,9 @@ from benchmarks.harness import (
     synth_server,
     trainer_request,
 )
-from envs.crafter.environment import Crafter, CrafterOptions
+from envs.crafter.environment import Crafter
 from envs.crafter.game import ACTIONS, Game
+from envs.crafter.options import CrafterOptions
 
 TURNS = 10
 _unused_seeds = itertools.count(1000)

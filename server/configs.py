@@ -9,6 +9,8 @@ from pydantic import TypeAdapter, ValidationError
 from taskapps.errors import BadData
 from taskapps.jsontext import JsonObject, describe_problems, dumps, loads, merge
 
+HELD_OUT_SPLITS = ("test", "validation", "val")
+
 _SECRET = re.compile(r"(^|_)(api_?key|key|token|secret|password|headers|authorization)$", re.I)
 
 

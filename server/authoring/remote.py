@@ -11,6 +11,7 @@ from aiohttp import web
 from pydantic import ValidationError
 
 from server.inference.urls import is_loopback
+from server.traces.records import SMOKE
 from taskapps.checking.arguments import random_call
 from taskapps.client import TaskAppClient
 from taskapps.contracts import RolloutResponse
@@ -79,9 +80,9 @@ async def _tasks(client: TaskAppClient, count: int) -> str:
 
 
 async def _steps(client: TaskAppClient) -> str:
-    info, run = await client.info(), "smoke"
+    info, labels = await client.info(), {"training_session_id": SMOKE, "model": SMOKE}
     app, call = info.service["app"], random_call(info.tools[0], random.Random(0))
-    handle = {"env_id": (await client.env.initialize(app, {"training_session_id": run})).env_id}
+    handle = {"env_id": (await client.env.initialize(app, labels)).env_id}
     step = await client.env.step(
         app, {**handle, "action": {"tool": call.name, "args": call.arguments}}
     )
@@ -98,10 +99,10 @@ async def _rollouts(client: TaskAppClient, smoke: Smoke) -> str:
         cid, chance = f"smoke-{uuid.uuid4()}", random.Random(seed)
         calls = (random_call(chance.choice(info.tools), chance) for _ in range(smoke.max_steps))
         script = [{"tool": call.name, "args": call.arguments} for call in calls]
-        config = {"model": "smoke", "inference_url": f"{model_url}?cid={cid}"}
+        config = {"model": SMOKE, "inference_url": f"{model_url}?cid={cid}"}
         request = {
             "run_id": cid,
-            "training_session_id": "smoke",
+            "training_session_id": SMOKE,
             "env": {"env_name": info.service["app"], "seed": seed},
             "policy": {"config": config | {"max_llm_calls": smoke.max_steps}},
             "ops": ["agent", "env"] * smoke.max_steps if is_near else script,

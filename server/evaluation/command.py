@@ -110,7 +110,7 @@ def _choose_journal(
             "Name one with --run to see what differs, or leave out --resume."
         )
     path = journal_path(home, run or plan.new_run_name())
-    if path.exists() and not resume:
+    if not resume and path.exists() and path.stat().st_size and read_run(path).has_begun:
         raise Conflict(f"The run {run} exists. Add --resume to go on with it, or use another name.")
     return path
 

@@ -19,6 +19,11 @@ class Run:
     results: Sequence[Result]
     pass_score: float = 0.5
 
+    @property
+    def has_begun(self) -> bool:
+        """One that completed nothing, as when its request was refused, may be started afresh."""
+        return any(result.error is None for result in self.results)
+
 
 def compare(first: Run, second: Run) -> JsonObject:
     """The second run less the first, over the seeds that both completed."""
@@ -36,6 +41,13 @@ def compare(first: Run, second: Run) -> JsonObject:
     seeds = {each.seed for each in before}, {each.seed for each in after}
     if not (shared := seeds[0] & seeds[1]):
         raise BadData(f"{first.name} and {second.name} completed no seed in common.")
+    paired = {
+        name: _paired(means_by_seed(before, measure), means_by_seed(after, measure))
+        for name, measure in measures.items()
+    }
+    change = paired["pass_rate"]["difference"]
+    if change["low"] is not None:  # Student's interval knows no bounds
+        change["low"], change["high"] = max(change["low"], -1.0), min(change["high"], 1.0)
     return {
         "app": apps[0],
         "runs": [{"run": run.name, "model": run.identity.get("model")} for run in (first, second)],
@@ -43,10 +55,7 @@ def compare(first: Run, second: Run) -> JsonObject:
         "unpaired_seeds": sorted(
             {each.seed for each in (*first.results, *second.results)} - shared
         ),
-        "measures": {
-            name: _paired(means_by_seed(before, measure), means_by_seed(after, measure))
-            for name, measure in measures.items()
-        },
+        "measures": paired,
         "warnings": _differences(first, second),
     }
 

@@ -97,22 +97,24 @@ class Journal:
         self._file.seek(0)
         content = self._file.read()
         whole_lines = content[: content.rfind(b"\n") + 1]
-        if whole_lines.strip():
-            earlier = _parse(self.path, whole_lines)
-            self._refuse_change(earlier.identity)
-            self.results = {result.slot: result for result in earlier.results}
-        self._file.truncate(len(whole_lines))  # a line that a crash cut short
-        if not whole_lines.strip():
-            shutil.rmtree(self._replies, ignore_errors=True)
-            self._write(self._header)
-
-    def _refuse_change(self, earlier: JsonObject) -> None:
-        now = loads(dump_bytes(self._header["identity"]))
-        if changed := [name for name in {**earlier, **now} if earlier.get(name) != now.get(name)]:
+        earlier = _parse(self.path, whole_lines) if whole_lines.strip() else None
+        changed = self._changes(earlier.identity) if earlier else []
+        if earlier and earlier.has_begun and changed:
             raise Conflict(
                 f"The run {self.path.stem} was played with another {' and '.join(changed)}. "
                 "Resume it as it was, or start a new run."
             )
+        if earlier and not changed:
+            self.results = {result.slot: result for result in earlier.results}
+            self._file.truncate(len(whole_lines))  # a line that a crash cut short
+        else:
+            self._file.truncate(0)
+            shutil.rmtree(self._replies, ignore_errors=True)
+            self._write(self._header)
+
+    def _changes(self, earlier: JsonObject) -> list[str]:
+        now = loads(dump_bytes(self._header["identity"]))
+        return [name for name in {**earlier, **now} if earlier.get(name) != now.get(name)]
 
     def _write(self, line: JsonObject) -> None:
         with _reporting(self.path):

@@ -9,6 +9,7 @@ from itertools import islice
 
 from sqlalchemy import func, select
 
+from server.configs import HELD_OUT_SPLITS
 from server.export.examples import answers_of, per_episode
 from server.export.filters import count_removed, describe_removed, row_conditions, trace_checks
 from server.export.output import Draft, draft_of
@@ -62,6 +63,7 @@ class _Export:
         self._report = ExportReport()
         self._builder = RowBuilder(plan, self._report.removed_rows)
         self._has_invalid_rows = False
+        self._splits: set[str | None] = set()
 
     async def run(self) -> ExportReport:
         plan, report = self._plan, self._report
@@ -92,6 +94,12 @@ class _Export:
                 report.warnings.append(f"{draft.path} is empty: no seed fell to its share.")
         if self._has_invalid_rows:
             report.warnings.append("Some rows teach an invalid turn. --valid-only leaves them out.")
+        held_out = [name for name in HELD_OUT_SPLITS if name in self._splits]
+        if held_out and not self._plan.splits:
+            report.warnings.append(
+                f"Some rows are of the split {held_out[0]}, and training on them spoils it. "
+                "--split train leaves them out."
+            )
 
     async def _lines(self) -> AsyncGenerator[tuple[bytes, bool], None]:
         """Each line, and whether it is held out for validation."""
@@ -101,6 +109,7 @@ class _Export:
                 self._report.removed_rows["deduplicate"] += 1
                 continue
             self._has_invalid_rows |= row.is_invalid
+            self._splits.add(row.metadata["split"])
             metadata = {"metadata": row.metadata} if plan.include_metadata else {}
             line = dump_bytes(row.content | metadata) + b"\n"
             lot = digest([plan.split_seed, row.metadata["env_name"], row.metadata["seed"]])

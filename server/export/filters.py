@@ -10,7 +10,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from server.export.examples import answers_of
 from server.export.plan import ExportPlan
-from server.traces.records import BASELINE, Trace, TurnRecord
+from server.traces.records import BASELINE, SMOKE, Trace, TurnRecord
 from server.traces.schema import episodes, model_calls
 from server.traces.selection import Selection
 
@@ -53,8 +53,9 @@ def row_conditions(plan: ExportPlan) -> Conditions:
         call = model_calls.c
         proxied = (call.episode_id == column.id, call.purpose == "proxy")
         found["models"] |= exists().where(*proxied, call.model.in_(plan.models))
-    else:  # an app's own reference solutions, which no model wrote
-        found[f"baselines, without --model {BASELINE}"] = column.model.is_distinct_from(BASELINE)
+    else:  # no model wrote these
+        for what, name in (("baselines", BASELINE), ("checks of a server", SMOKE)):
+            found[f"{what}, without --model {name}"] = column.model.is_distinct_from(name)
     for name, each in _RANGES.items():
         for key, holds in ((f"min_{name}", each.__ge__), (f"max_{name}", each.__le__)):
             if (bound := getattr(plan, key)) is not None:

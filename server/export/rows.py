@@ -156,6 +156,7 @@ def _episode_metadata(trace: Trace) -> JsonObject:
         "policy_name": episode.metadata.get("policy_name"),
         "seed": episode.seed,
         "task_id": episode.task_id,
+        "split": episode.task_split,
         "model": episode.model,
         "total_reward": episode.reward,
         "outcome_score": episode.outcome_score,

@@ -22,6 +22,8 @@ PROXY_PATH = re.compile(
 
 # What a client that appends a path to the whole URL leaves at the end of a query value.
 _STRAY_PATH = re.compile(r"(/v1)?/chat/completions/?(\?|(?=&)|$)|/v1/?(\?|(?=&)|$)")
+# A base that is complete, such as Gemini's `/v1beta/openai`.
+_VERSIONED = re.compile(r"/v1$|/v\d\w*/openai$")
 _QUERY_SAFE = "!$%&'()*+,-./:;=?@[]_~"
 # Cloud metadata services that are not on a link-local address.
 _METADATA = {ipaddress.ip_address(host) for host in ("fd00:ec2::254", "100.100.100.200")}
@@ -121,7 +123,7 @@ def _parse_base(base: str) -> tuple[str, str, str]:
     if path.endswith("/chat"):
         path += "/completions"
     elif not path.endswith("/chat/completions"):
-        path += "/chat/completions" if path.endswith("/v1") else "/v1/chat/completions"
+        path += "/chat/completions" if _VERSIONED.search(path) else "/v1/chat/completions"
     return origin, host, path
 
 

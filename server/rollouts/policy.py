@@ -7,6 +7,7 @@ from server.inference.completions import Completion, ModelError
 from server.inference.quirks import HOSTED, adapt, forced_tool
 from server.inference.recording import recorded_call
 from server.inference.tokens import (
+    PLAIN_SAMPLING,
     TOKEN_REQUEST,
     TokenLog,
     checked_ids,
@@ -95,8 +96,7 @@ class Policy:
             if endpoint.dialect in HOSTED:
                 message = f"record.logprobs: {endpoint.provider} gives no token ids. Turn it off."
                 raise BadRequest(message, code="token_ids_missing")
-            # Left out, these would come from the model's own generation config.
-            wanted = {"temperature": 1.0, "top_p": 1.0} | wanted | TOKEN_REQUEST
+            wanted = PLAIN_SAMPLING | wanted | TOKEN_REQUEST
         self.parameters, self._adjustments = adapt(wanted, endpoint.dialect)
         self._recorded = {name: value for name, value in self.parameters.items() if name != "tools"}
 

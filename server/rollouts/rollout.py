@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from server.inference.completions import ContextFull, OutOfTime
+from server.inference.completions import REFUSED, ContextFull, OutOfTime
 from server.inference.recording import note_reply
 from server.judging.judgement import judge_rollout
 from server.judging.plan import plan_rollout
@@ -146,7 +146,7 @@ class _Rollout:
         assert self._policy
         completion, call = await self._policy.ask(session, time_left_s)
         # What the vendor refused as a call is not played, however it reads to us.
-        is_refused = completion.finish_reason == "tool_use_failed"
+        is_refused = completion.finish_reason == REFUSED
         calls = [] if is_refused else session.read_reply(completion.message)
         await session.play(calls, completion.message)
         assert session.last_reply is not None

@@ -12,6 +12,7 @@ from taskapps.values import ToolCall
 
 MAIN_THREAD = ""
 BASELINE = "baseline"  # the `model` of an episode that its app's own script played
+SMOKE = "smoke"  # and of one that `check --url` played at random
 FRAME_PREFIX = "frame:"
 OMITTED_IMAGE: JsonObject = {"type": "text", "text": "[image omitted]"}
 
@@ -45,7 +46,7 @@ class EpisodeRecord:
     turns: int = 0
     invalid_turns: int = 0
     reward: float | None = None
-    """What the caller was given. None for an episode that failed or was cancelled."""
+    """Of all its turns, with any judge's blend. None for an episode that failed or was cancelled."""
     outcome_score: float | None = None
     input_tokens: int = 0
     output_tokens: int = 0

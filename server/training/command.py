@@ -7,6 +7,7 @@ from contextlib import redirect_stdout
 from importlib.util import find_spec
 
 from server import console
+from server.configs import HELD_OUT_SPLITS
 from server.evaluation.players import RemotePlayer
 from server.training.episodes import refuse_overlap
 from server.training.lessons import read_conversations
@@ -17,7 +18,6 @@ from taskapps.errors import BadData, Conflict, Unavailable
 from taskapps.jsontext import JsonObject
 
 _PACKAGES = ("torch", "transformers", "trl", "peft", "datasets", "accelerate")
-_HELD_OUT_SPLITS = ("test", "validation", "val")
 
 
 def require_extra() -> None:
@@ -75,7 +75,7 @@ async def _meet_the_server(job: TrainingPlan, api_key: str | None) -> None:
     if job.rollouts:
         job.rollouts = job.rollouts.model_copy(update={"app_id": app})
     if job.held_out:
-        others = (name for name in _HELD_OUT_SPLITS if name in splits and name != plan.split)
+        others = (name for name in HELD_OUT_SPLITS if name in splits and name != plan.split)
         split = job.held_out_split = job.held_out_split or next(others, plan.split)
         job.held_out = job.held_out.model_copy(update={"app_id": app, "split": split})
         refuse_overlap(job, split)

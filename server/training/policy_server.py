@@ -217,7 +217,9 @@ def _read(content: bytes) -> _ChatRequest:
         raise BadRequest(describe_problems(error)) from None
     except ValueError:
         raise BadRequest("The body is not JSON.") from None
-    if asked := [name for name in _UNSUPPORTED if (request.model_extra or {}).get(name)]:
+    extra = request.model_extra or {}
+    off = ("top_k", -1)
+    if asked := [name for name in _UNSUPPORTED if extra.get(name) and (name, extra[name]) != off]:
         raise BadRequest(f"{asked[0]} is not supported. Leave it out, or use vLLM.")
     return request
 

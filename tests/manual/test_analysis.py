@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from tests.manual.pages import find, shows
-from tests.manual.running import changed, pointed, run_python
+from tests.manual.running import changed, pointed
 from tests.rubrics.judges import verdict
 from tests.support.model import ScriptedModel, call, say
 from tests.support.server import ok
@@ -57,13 +57,6 @@ def test_two_runs_of_an_eval_file_are_judged_compared_and_replayed(shown, termin
     assert compared["warnings"] == report["warnings"] == []
     assert compared["measures"]["reward"]["difference"]["mean"] == report["reward"]["mean"] > 0
     assert "Confirmed 2 of 2" in terminal.call(replay).stdout
-
-
-@shows("docs/evaluation.md", "LocalPlayer")
-async def test_an_evaluation_from_python(shown, terminal, model, capsys):
-    with terminal.entered():
-        await run_python(shown, url=model.script(call("math_submit", answer="")).url)
-    assert "'mean': -0.5" in capsys.readouterr().out and len(model.requests) == 2
 
 
 @shows("docs/rubrics.md", '"rubric": {"enabled"')

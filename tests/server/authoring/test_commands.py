@@ -77,6 +77,8 @@ def test_check_tries_a_running_server(toys, tmp_path):
     status, results = check("counter", toys.key)
     assert (status, [result["passed"] for result in results]) == (0, [True] * 5)
     assert "stand-in model" in results[-1]["detail"]
+    export = ("filter", "--db", toys.database, "--run", "smoke", "-o", "out.jsonl")
+    assert "Nothing matched" in run_cli(*export, cwd=tmp_path).stderr
     for app, key, cause in (
         ("counter", "wrong", "ENVIRONMENT_API_KEY"),
         ("lacking", toys.key, "Install it"),

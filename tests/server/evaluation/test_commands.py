@@ -160,3 +160,11 @@ def test_synth_ais_own_eval_command(server, model, tmp_path):
     assert said.count("status=200 mean_return") + said.count("status=200 outcome=0.0") == 3, said
     assert "3 ok, 0 failed" in said
     assert len(server.query("SELECT id FROM episodes WHERE model = 'peer'")) == 3
+
+
+def test_a_run_that_was_refused_keeps_no_name(tmp_path):
+    command = ("eval", "math", "--baseline", "--seeds", 0, "--run", "mine")
+    assert run_cli(*command, "--split", "nowhere", cwd=tmp_path).returncode == 1
+    assert (tmp_path / "evals/mine.jsonl").exists()
+    assert run_cli(*command, cwd=tmp_path).returncode == 0
+    assert "The run mine exists" in run_cli(*command, cwd=tmp_path).stderr

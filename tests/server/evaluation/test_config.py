@@ -59,7 +59,7 @@ def test_seeds(dry, line, seeds):
         ('judge = {path = "a.py", module = "a"}', "exactly one of module and path"),
         ('judges = ["a.py"]', "a judge must be a table"),
         ('env_name = "maht"', "Did you mean 'math'"),
-        ('Model = "n"', "model twice"),
+        ('Model = "n"', "model is there twice"),
         ("seeds = ", "line 5"),
     ],
 )
@@ -101,7 +101,7 @@ def test_keys_that_an_app_reads_in_its_own_way_are_not_idle(dry):
         "Did you mean 'env_params.max_steps_per_episode'?"
     ]
     aliased = HEAD + "env_config.env_params = {max_steps_per_episode = 3}"
-    assert dry(aliased, app_id="pokemon_red")["warnings"] == []
+    assert dry(aliased, app_id="pokemon_red", max_turns=10)["warnings"] == []
 
 
 def test_flags_win_over_every_spelling_in_the_file(dry):

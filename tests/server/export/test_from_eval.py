@@ -83,3 +83,11 @@ def test_trl_takes_a_step_on_an_export(tmp_path, model):
     loss, has_changed = output.split()[-2:]
     assert 0 < float(loss) < math.inf
     assert has_changed == "True"
+
+
+def test_rows_of_a_test_set_get_a_warning(tmp_path, model):
+    model.script(call("math_submit", answer="1"))
+    (row,) = evaluate_and_export(tmp_path, model, "math", 'seeds = [0]\nsplit = "test"')
+    assert row["metadata"]["split"] == "test"
+    assert "of the split test" in run_cli("filter", "-o", "all.jsonl", cwd=tmp_path).stderr
+    assert not run_cli("filter", "-o", "asked.jsonl", "--split", "test", cwd=tmp_path).stderr

@@ -24,6 +24,7 @@ H, C = "https://model.example:8443", "/v1/chat/completions"
         ("/", C),
         ("/v1", C),
         ("/v1/", C),
+        ("/v1beta/openai/", "/v1beta/openai/chat/completions"),
         ("/chat", "/chat/completions"),
         ("/chat/completions", "/chat/completions"),
         ("/openai" + C, "/openai" + C),

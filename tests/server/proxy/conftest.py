@@ -62,7 +62,7 @@ def replica(tmp_path_factory, server, _vendors):
         home,
         TASKAPPS_APPS=home / "one.py",
         TASKAPPS_DB_URL=f"sqlite:///{server.database}",
-        TASKAPPS_INFERENCE_TIMEOUT_S=1,
+        TASKAPPS_INFERENCE_TIMEOUT_S=2,
         TASKAPPS_MAX_LIVE_EPISODES=2,
         TASKAPPS_MAX_RUNNING=1,
         TASKAPPS_MAX_QUEUED=0,

@@ -124,7 +124,7 @@ def test_a_stream_that_never_starts_has_an_error_status(server, vendor, answer, 
 
 
 def test_the_time_limit_is_on_silence(replica, vendor):
-    slow = [lambda _: asyncio.sleep(0.3), chunk(content=".")] * 4
+    slow = [lambda _: asyncio.sleep(0.6), chunk(content=".")] * 4
     vendor.script(streamed(START, *slow, forever))
     events = [json.loads(line[5:]) for line in ask(replica, stream=True).text.split("\n\n")[:-1]]
     assert len(events) == 6
