@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
-from envs.math.grader.surroundings import REACH, claim_of
+from envs.math.grader.surroundings import REACH, afterthoughts, claim_of
 
 MAX_BOXES = 32
 MAX_CLAIM_CHARS = 1500
@@ -18,9 +18,6 @@ _SWALLOWED |= {f"\t{rest}": f"\\t{rest}" for rest in ("ext{", "extbf{", "frac", 
 _BOX = re.compile(r"\\(?:boxed|fbox|framebox)(?![a-zA-Z])\s{0,9}")
 _BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
 _UNBRACED = re.compile(r"[^$\s]{0,80}")
-_LAST_WORD = re.compile(
-    r"(?:####|[Aa]nswer(?: is|:))[ $*]+(-?[0-9]+(?:[.,/][0-9]+)*|-?\\[dt]?frac[{}0-9]+)[$*.\s]*$"
-)
 _MARKER = re.compile(
     r"####|(?:^|(?<=[.!\n]))[ *#]{0,9}(?:(?:so|thus|therefore|hence),? )?(?:the |my |our )?"
     r"(?:final |correct )?answer\**(?: is\b:?|:|\n)",
@@ -97,8 +94,8 @@ def _boxed_claims(reply: str) -> list[str] | None:
         # An empty box only repeats the instructions.
         if content.strip(". "):
             claims[claim_of(content, before, reply[end : end + REACH])] = None
-    if claims and (last_word := _LAST_WORD.search(reply, max(end, len(reply) - REACH))):
-        claims[last_word[1]] = None
+    if claims:
+        claims |= dict.fromkeys(afterthoughts(reply[end:]))
     return list(claims) if boxes else None
 
 

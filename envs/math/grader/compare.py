@@ -10,8 +10,14 @@ from envs.math.grader.evaluate import OutOfWork
 from envs.math.grader.expression import Node, Unreadable
 from envs.math.grader.quantities import Quantities, is_words
 from envs.math.grader.question import Question
-from envs.math.grader.restatements import is_two_numerals, restatements_in, restates, rounds_to
-from envs.math.grader.sentences import is_name, stated_answer
+from envs.math.grader.restatements import (
+    changes_unit,
+    is_two_numerals,
+    restatements_in,
+    restates,
+    rounds_to,
+)
+from envs.math.grader.sentences import after_label, conclusion, is_name, stated_answer
 from envs.math.grader.spelling import respell
 from envs.math.grader.structure import (
     Answer,
@@ -90,7 +96,11 @@ class _Verdict:
         if not (parts := restatements_in(text)) or not self._is_gold(parts[0]):
             return False
         answer, *again = parts
-        return all(restates(self.quantities, answer, one) or self._is_gold(one) for one in again)
+        return all(
+            restates(self.quantities, answer, one)
+            or (self._is_gold(one) and not changes_unit(self.quantities, answer, one))
+            for one in again
+        )
 
     def _is_gold(self, text: str) -> bool:
         self.quantities.calculator.spend(_READING_WORK * len(text))
@@ -101,7 +111,11 @@ class _Verdict:
     def _readings(self, text: str) -> Iterator[str]:
         """`1,234` may be a number or a list; the gold's outline can fit only one of them."""
         yield from dict.fromkeys((without_separators(text), text))
-        if stated := stated_answer(text, self.question, in_words=is_words(self.gold_text)):
+        if stated := (
+            after_label(text, self.question)
+            or conclusion(text)
+            or stated_answer(text, self.question, in_words=is_words(self.gold_text))
+        ):
             yield from dict.fromkeys((without_separators(stated), stated))
 
     def same(self, gold: Answer, answer: Answer) -> bool:
@@ -174,10 +188,14 @@ class _Verdict:
         return self.same(gold, side)
 
     def _names_the_asked(self, side: str) -> bool:
-        """`a + b = 7`, where the question ends by asking for a + b."""
-        asked = re.sub(r"[\s$]", "", self.question.text[-120:])
-        has_letters = bool(self._letters(side))
-        return has_letters and bool(re.search(rf"{re.escape(side.replace(' ', ''))}[.?]", asked))
+        """`a + b = 7`, where the question asks for a + b. Plain arithmetic has to be true."""
+        with suppress(Unreadable):
+            if not form.variables(self.quantities.read(side)[0]):
+                return False
+            end = re.sub(r"[\s$]", "", self.question.text[-120:])
+            if re.search(rf"{re.escape(side.replace(' ', ''))}[.?]", end):
+                return True
+        return self.question.asks_for(side)
 
     def _rounds_to(self, exact: Answer, rounded: Answer) -> bool:
         if not (isinstance(exact, str) and isinstance(rounded, str)):

@@ -101,6 +101,8 @@ class Quantities:
 
     def _is_copied(self, gold: Node, answer: Node) -> bool:
         """Whether a right value only hands back the work that the question set."""
+        if answer.name == "repeating" and self.question.says(r"\bas an? (?:\w+ )?fraction"):
+            return True
         finished = form.shape(answer) == form.shape(gold) or form.is_numeral(answer)
         if self.worked_out and not finished:
             return True
@@ -152,8 +154,7 @@ class Quantities:
             return choice[1].upper() == letter and not is_variable
         # `(C) an ellipse`, if those are the words of that choice.
         found = re.fullmatch(rf"\(?{letter}[).] ?([\w ./-]+)", answer)
-        label = rf"\b{letter.lower()}[).](?:\W|\\[a-z]+){{0,9}}"
-        return bool(found and self.question.says(rf"{label}{re.escape(found[1].lower())}\b"))
+        return bool(found and self.question.offers(letter, found[1]))
 
     def _units_fit(self, gold: Unit, answer: Unit) -> bool:
         if gold or not answer:

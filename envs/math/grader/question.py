@@ -25,6 +25,11 @@ _BREAK = re.compile(
     r"is|of|as|to|in|if|by|or|and|the|for|let|are|has|was|its)\b)"
 )
 _ASKS_UNIT = re.compile(r"\b(?:in|how many(?: more)?|number of) (?:square |cubic )?([a-z]{3,})")
+_BEFORE_ASKED = re.compile(
+    r"\b(?:find|compute|calculate|evaluate|determine|express|convert|simplify|what is)"
+    r"(?: the value of)?:?\s*(?:\$\$?|\\[(\[])",
+    re.IGNORECASE,
+)
 _BASE_NAMES = {2: "binary", 3: "ternary", 8: "octal", 16: "hexadecimal"}
 
 
@@ -64,6 +69,18 @@ class Question:
 
     def counts_in(self, word: str) -> bool:
         return self.says(rf"how (?:many|much) {word}|\b(?:in|number of) {word}s?\b")
+
+    def offers(self, letter: str, choice: str) -> bool:
+        """Whether it lists this choice under this letter."""
+        label = rf"\b{letter.lower()}[).](?:[^\w-]|\\[a-z]+){{0,9}}"
+        return self.says(rf"{label}{re.escape(choice.lower())}(?!\w|\.[0-9])")
+
+    def asks_for(self, expression: str) -> bool:
+        """Whether it requests this respelled expression: `Find $a + b$ in terms of $k$`."""
+        asked = _BEFORE_ASKED.split(self.text[-MAX_EXPRESSION_CHARS:])[1:]
+        wanted = re.sub("[ {}]", "", expression)
+        spans = (_DELIMITER.split(rest, maxsplit=1)[0] for rest in asked)
+        return any(re.sub("[ {}?]", "", respell(span)) == wanted for span in spans)
 
     def names_base(self, base: int) -> bool:
         names = [str(base), *(word for word, value in NUMBER_WORDS.items() if value == base)]

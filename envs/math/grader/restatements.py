@@ -7,7 +7,7 @@ from fractions import Fraction
 from envs.math.grader import form
 from envs.math.grader.expression import Node, Unreadable, number, parse
 from envs.math.grader.quantities import Quantities
-from envs.math.grader.units import DIMENSION_OF, SIZES, Unit
+from envs.math.grader.units import DIMENSION_OF, SIZES, Unit, units_agree
 
 MAX_RESTATEMENTS = 3
 
@@ -46,6 +46,14 @@ def restates(quantities: Quantities, answer: str, again: str) -> bool:
         # Unless it says so, only a close decimal of what is not one is a rounding: 1/3 (0.33).
         is_close = re.match(r"¤?-?(?:[1-9][0-9]*\.[0-9]|0\.0*[1-9][0-9])", again)
         return bool(is_close) and tree.kind != "number" and rounds_to(quantities, answer, again)
+    return False
+
+
+def changes_unit(quantities: Quantities, answer: str, again: str) -> bool:
+    """A gold with no unit fits both `2 hours` and `2 minutes`, but they do not fit each other."""
+    with suppress(Unreadable):
+        first, second = (quantities.read(one.rpartition("=")[2].strip()) for one in (answer, again))
+        return not units_agree(first[1], second[1])
     return False
 
 

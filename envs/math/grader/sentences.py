@@ -20,6 +20,11 @@ _PLAIN_OPENING = re.compile(
 )
 _NUMBER = re.compile(r"[0-9]+(?:\.[0-9]+)?")
 _BEFORE_ROUNDED = re.compile(r"(?:approximately|about|roughly) ")
+_LABELLED = re.compile(r"\(([A-E])\) ?+(?!\(?[A-E]\b)(.+)")
+_INFERENCE = re.compile(
+    r"[,;.]? (?:and )?(?:[Ss]o|[Tt]hus|[Tt]herefore|[Hh]ence|(?:which )?gives|giving),? "
+    r"| ?(?:=>|⇒|⟹|\\(?:Rightarrow|implies)) ?"
+)
 _FUNCTION_WORDS = re.compile(r"(?:sqrt|cbrt|a(?:rc)?(?:sin|cos|tan)|ln|exp|abs|sec|csc|cot)\b")
 
 
@@ -56,6 +61,27 @@ def stated_answer(text: str, question: Question, *, in_words: bool) -> str | Non
     if start == 0:
         return text if question.asks_to_round else None
     return re.sub(r"^(?:equal to|equivalent to|exactly) ", "", text[start:].strip())
+
+
+def after_label(text: str, question: Question) -> str | None:
+    """The 72 of `(C) 72`, unless the question lists something else as its choice C."""
+    if not (found := _LABELLED.fullmatch(text)):
+        return None
+    has_choices = all(question.says(rf"\b{letter}\)") for letter in "abc")
+    return found[2] if not has_choices or question.offers(found[1], found[2]) else None
+
+
+def conclusion(text: str) -> str | None:
+    """The `x = 5` of `2x = 10, so x = 5`, if each step is an equation and none settles x."""
+    if "=" not in text:
+        return None
+    *steps, last = _INFERENCE.split(text)
+    name = last.partition("=")[0].strip()
+    settles = rf"(?:^|[,a-z] ){re.escape(name)} ?= ?[-0-9./]+(?:$|,| [a-z])"
+    is_working = all(
+        "=" in step and not _is_loaded(step) and not re.search(settles, step) for step in steps
+    )
+    return last if steps and is_working and is_name(name) else None
 
 
 def _is_loaded(words: str) -> bool:

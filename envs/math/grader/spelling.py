@@ -28,6 +28,7 @@ _SYMBOLS = str.maketrans(
         "∜": r"\sqrt[4]",
         "√": r"\sqrt ",
         "ℝ": " reals ",
+        "∠": r"\angle ",
     }
 )
 _COMMANDS = {
@@ -130,6 +131,7 @@ _RULES = _rules(
     (r"^<([^<>]+,[^<>]+)>$", r"⟨\1⟩"),
     (r"\{([^{}]+)\\over(?![a-z])([^{}]+)\}", r"\\frac{\1}{\2}"),
     (r"\{([^{}]+)\\choose([^{}]+)\}", r"\\binom{\1}{\2}"),
+    (r"\bC\(([0-9]+), ?([0-9]+)\)", r"\\binom{\1}{\2}"),
     # A dollar sign with no partner is money; pairs delimit mathematics.
     (r"(?<![0-9a-zA-Z})])\$(?= ?-?\.?[0-9][^$]*$)", "¤"),
     (r"\$|```[a-z]*|`", ""),

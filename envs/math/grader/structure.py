@@ -63,6 +63,7 @@ _REALS = re.compile(r"(?:all )?(?:reals|real numbers)", re.IGNORECASE)
 _EMPTY = re.compile(r"∅|⦃ ?⦄|\{ ?\}|(?:the )?empty set|no (?:real )?solutions?", re.IGNORECASE)
 _GROUPED = re.compile(r"(?<![0-9.])(?<![0-9],)[1-9][0-9]{0,2}(?:,[0-9]{3})+(?![0-9]|,[0-9])")
 _FLIPPED = str.maketrans("<>≤≥", "><≥≤")
+_INTERVALS = ("()", "(]", "[)", "[]")
 _EVERYTHING = Ordered("()", ("-∞", "∞"))
 
 
@@ -142,8 +143,10 @@ def _single(text: str, depth: int) -> Answer:
         return Unordered(tuple(outline(part, depth + 1) for part in parts), union=True)
     if "∖" in text and len(parts := _split(text, "minus")[0]) == 2:
         whole, removed = (outline(part, depth + 1) for part in parts)
-        if whole == _EVERYTHING and isinstance(removed, Unordered) and len(removed.items) == 1:
-            return _all_but(removed.items[0])
+        if isinstance(removed, Unordered) and len(removed.items) == 1:
+            removed = Ordered("[]", removed.items * 2)
+        if isinstance(whole, Ordered) and isinstance(removed, Ordered):
+            return _without(whole, removed)
     if ":" in text and len(parts := _split(text, "ratio")[0]) > 1:
         return Ordered(":", tuple(part.strip() for part in parts))
     return _bracketed(text, depth)
@@ -185,7 +188,7 @@ def _as_interval(relation: Relation) -> Relation | None:
     ]
     opening, closing = {"<": "(", "≤": "["}, {"<": ")", "≤": "]"}
     if named == [True, False] and operators == "≠":
-        return Relation((sides[0], _all_but(sides[1])), "∈")
+        return Relation((sides[0], _without(_EVERYTHING, Ordered("[]", (sides[1],) * 2))), "∈")
     if not set(operators) <= opening.keys():
         return None
     if named == [True, False]:
@@ -200,8 +203,15 @@ def _as_interval(relation: Relation) -> Relation | None:
     return Relation((name, interval), "∈")
 
 
-def _all_but(point: Answer) -> Unordered:
-    return Unordered((Ordered("()", ("-∞", point)), Ordered("()", (point, "∞"))), union=True)
+def _without(whole: Ordered, gap: Ordered) -> Unordered:
+    """What lies on each side of a gap within an interval."""
+    if not all(one.brackets in _INTERVALS and len(one.items) == 2 for one in (whole, gap)):
+        raise Unreadable("not an interval")
+    closing = ")" if gap.brackets[0] == "[" else "]"
+    opening = "(" if gap.brackets[1] == "]" else "["
+    below = Ordered(whole.brackets[0] + closing, (whole.items[0], gap.items[0]))
+    above = Ordered(opening + whole.brackets[1], (gap.items[1], whole.items[1]))
+    return Unordered((below, above), union=True)
 
 
 def _joined(conditions: list[Answer], separators: list[str]) -> Answer:

@@ -10,6 +10,8 @@ from envs.math.grader.words import NUMBER_WORD, PART_WORDS, SCALE_WORDS
 
 REACH = 100
 """How many characters on each side of a box are read."""
+CLOSING_REACH = 600
+"""How many of a reply's last characters are read, if they follow its last box."""
 
 _MARKUP = re.compile(
     r"\\(?:text\w*|mathrm|mbox) ?\{([^{}]*)\}|\\(?:text\w*\{|q?quad|[()\[\],;! $])|[$~]"
@@ -46,7 +48,8 @@ _ARITHMETIC_BEFORE = _before(
     r"|(?:\\sqrt|\\[dt]?frac(?:\{[^{}]*\})?|\^)\{|\\(?:log|ln|sin|cos|tan) ?"
 )
 _ARITHMETIC_AFTER = _after(
-    rf"(?: ?{_OPERATOR} ?(?:\{{-?\w+\}}|[0-9]+|{_SYMBOLIC}|(?!a )[a-z](?![a-z]))"
+    # An operator between two boxes is left hanging, so that the claim has no value.
+    rf"(?: ?{_OPERATOR} ?(?:\{{-?\w+\}}|[0-9]+|{_SYMBOLIC}|(?!a )[a-z](?![a-z])|(?=\\f?box))"
     rf"|(?:[.,_]|\\,)?[0-9]+|_\{{[0-9]+\}}|[²³]|(?: |\\,)?{_SYMBOLIC}|[a-z](?![a-z])|\+(?! ?\S))+"
 )
 _EQUALS = re.compile(r" ?=")
@@ -71,7 +74,8 @@ _SCALE_AFTER = _after(
 _UNIT_AFTER = _after(
     rf" ?(?:\\?%|(?:square |cubic |sq\.? )?{_UNIT}\b(?![-'])"
     r"(?: ?\^\{?[23]\}?|[²³]| squared| cubed)?"
-    rf"(?: ?(?:/|per |an? )(?:{_UNIT}|[sh])\b(?:\^2|²)?)?)"
+    rf"(?: ?(?:/|per |an? )(?:{_UNIT}|[sh])\b(?:\^2|²)?)?"
+    rf"(?:(?: and)? [1-9][0-9]* {_UNIT}\b)?)"  # 2 hours and 30 minutes
 )
 _RIVAL_BEFORE = _before(rf"(?<![\w\\])({_GUESS}|{NUMBER_WORD})[ ,]+{_OR}{_FILLERS}")
 # `2x = 10, or x =` is a step of the working, where `x = 4 or x =` is another answer.
@@ -83,14 +87,25 @@ _RIVAL_AFTER = _after(
 )
 # These may also open a sentence about something else, so the guess must end it.
 _SECOND_THOUGHT = _after(
-    rf"[\s,.;(?]*+(?:alternatively|actually|(?:but )?it (?:could|might|may))\b{_FILLERS}"
-    rf"({_GUESS}){_ENDS}"
+    rf"[\s,.;(?]*+(?:alternatively|actually|otherwise|(?:but )?it (?:could|might|may))\b"
+    rf"{_FILLERS}({_GUESS}){_ENDS}"
 )
 _SAME_NOUN_AFTER = _after(rf" ?([a-z]+),? {_OR}{_FILLERS}({_NUMBER}) \1\b")
 _NUMBER_AFTER = _after(rf" ?(?:(?:=|, |and) ?({_NUMBER}){_ENDS}|\( ?({_NUMBER}) ?\))")
 _WORD = re.compile(r" ?\(?[A-Za-z]+\)? ?")
 _WORD_BEFORE = _before(rf"([a-z]+)\)?,? {_OR} ?")
 _WORD_AFTER = _after(rf",? ?\(?{_OR}\b{_FILLERS}\(?([a-z]+){_ENDS}")
+# These are looked for anywhere after the last box.
+_ANSWER_AGAIN = re.compile(
+    r"(?:####|answer(?::| is:?| (?:could|might|may|should|must)(?: also)? be))\s*+"
+    rf"(?:(?:actually|really) )?({_GUESS})(?: {_UNIT})?(?: instead)? ?(?:[.!](?![0-9])|\n|$)",
+    re.IGNORECASE,
+)
+_TAKEN_BACK = re.compile(
+    r"\b(?:wait|no|oops|sorry|actually)\W{1,3}(?:(?:that|this)(?:'s| is| was) "
+    r"(?:wrong|incorrect|not (?:right|correct))|I made an? (?:\w+ )?(?:mistake|error))",
+    re.IGNORECASE,
+)
 
 
 def claim_of(content: str, before: str, after: str) -> str:
@@ -109,6 +124,14 @@ def claim_of(content: str, before: str, after: str) -> str:
     elif (unit := _UNIT_AFTER.match(prose_after)) and _takes_unit(claim):
         claim = f"{claim} {unit[0].strip()}"
     return " or ".join([claim, *_rivals(content, prose_before, prose_after)])
+
+
+def afterthoughts(closing: str) -> list[str]:
+    """The claims of what follows a reply's last box: it may take that back, or answer again."""
+    if len(closing) < len("####5"):
+        return []
+    prose = _prose(closing[-CLOSING_REACH:])
+    return ["(taken back)"] if _TAKEN_BACK.search(prose) else _ANSWER_AGAIN.findall(prose)
 
 
 def _prose(text: str) -> str:
