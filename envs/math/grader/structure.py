@@ -165,9 +165,10 @@ def _bracketed(text: str, depth: int) -> Answer:
         if isinstance(members, Unordered) or text[0] == "{":
             return members
         return Unordered((members,))
-    inside = _inside(text, "([⟨", ")]⟩")
+    point = re.sub(r"^[A-Z](?=\()", "", text)  # P(1, 2)
+    inside = _inside(point, "([⟨", ")]⟩")
     if inside is not None and len(parts := _split(inside, "comma")[0]) > 1:
-        return Ordered(text[0] + text[-1], tuple(outline(part, depth + 1) for part in parts))
+        return Ordered(point[0] + point[-1], tuple(outline(part, depth + 1) for part in parts))
     return text
 
 

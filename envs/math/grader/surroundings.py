@@ -82,6 +82,7 @@ _RIVAL_BEFORE = _before(rf"(?<![\w\\])({_GUESS}|{NUMBER_WORD})[ ,]+{_OR}{_FILLER
 _OTHER_ROOT_BEFORE = _before(
     rf"(?<![-+*/^\w])(?<![-+*/] )([a-z]) ?= ?({_NUMBER})[ ,]+{_OR}{_FILLERS}\1 ?= ?"
 )
+_OTHER_ROOT_AFTER = _after(rf",? and ([a-z]) ?= ?({_NUMBER}){_ENDS}")
 _RIVAL_AFTER = _after(
     rf"[\s,.;(?]*+{_OR}\b{_FILLERS}({_GUESS}(?: {_UNIT}\b)?|{NUMBER_WORD}{_ENDS})"
 )
@@ -159,6 +160,9 @@ def _rivals(content: str, before: str, after: str) -> list[str]:
         _SAME_NOUN_AFTER.match(after),
         _NUMBER_AFTER.match(after),
     ]
+    root = _OTHER_ROOT_AFTER.match(after)
+    if root and re.search(rf"\b{root[1]} ?=", before[-5:] + content):
+        found.append(root)
     if _WORD.fullmatch(_prose(content)):
         found += [_WORD_BEFORE.search(before), _WORD_AFTER.match(after)]
     rivals = (match[match.lastindex or 0] for match in found if match)
