@@ -46,7 +46,7 @@ class EpisodeRecord:
     turns: int = 0
     invalid_turns: int = 0
     reward: float | None = None
-    """Of all its turns, with any judge's blend. None for an episode that failed or was cancelled."""
+    """Of all its turns, with any judge's blend. None if it failed or was cancelled."""
     outcome_score: float | None = None
     input_tokens: int = 0
     output_tokens: int = 0

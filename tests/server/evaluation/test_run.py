@@ -110,6 +110,7 @@ async def test_a_run_takes_neither_other_settings_nor_a_second_process(quiz, mod
     plan, path = plan_for(model, seeds=[0]), tmp_path / "r.jsonl"
     with Journal(path, plan.identity(), 0.5), pytest.raises(Conflict, match="Another process"):
         await journalled(plan, quiz, path)
+    await journalled(plan, quiz, path)
     with pytest.raises(Conflict, match="another policy_config"):
         await journalled(plan_for(model, policy_config={"temperature": 1}), quiz, path)
 

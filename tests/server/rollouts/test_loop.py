@@ -223,7 +223,7 @@ def test_a_caller_that_leaves_cancels_the_model_call(toys, model, tmp_path):
         ({"seed": 13}, "unlucky"),
         ({"ops": [{"tool": "misbehave", "args": {"how": "raise"}}]}, "broken on purpose"),
         ({"ops": [{"tool": "misbehave", "args": {"how": "nan"}}]}, "finite"),
-        ({"ops": [{"tool": "misbehave", "args": {"how": "none"}}]}, "must return a Step"),
+        ({"ops": [{"tool": "misbehave", "args": {"how": "none"}}]}, "must return Step"),
     ],
 )
 def test_a_broken_environment_gives_an_error_and_a_marked_trace(toys, model, fields, cause):
