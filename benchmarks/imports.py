@@ -24,6 +24,7 @@ def median_s(*command):
 def main():
     empty = median_s(sys.executable, "-c", "pass")
     for what, seconds in (
+        ("import taskapps", median_s(sys.executable, "-c", "import taskapps")),
         ("import taskapps, with what a plugin uses", median_s(sys.executable, "-c", PLUGIN)),
         ("taskapps --help", median_s(Path(sys.executable).with_name("taskapps"), "--help")),
     ):

@@ -115,7 +115,7 @@ def _attribute_faults(environment: type[Environment]) -> Iterator[str]:
 
 
 def _construction_faults(environment: type[Environment]) -> Iterator[str]:
-    options_of(environment)
+    options_of(environment).model_rebuild()
     try:
         inspect.signature(environment).bind()
     except TypeError:

@@ -19,7 +19,11 @@ class Options(BaseModel):
     """What `env.config` may set. Unknown keys are ignored, because trainers send their own."""
 
     model_config = ConfigDict(
-        frozen=True, validate_by_name=True, allow_inf_nan=False, use_attribute_docstrings=True
+        defer_build=True,
+        frozen=True,
+        validate_by_name=True,
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
     )
 
 

@@ -6,7 +6,6 @@ import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
-from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 
 from taskapps.apps import TaskApp
@@ -125,22 +124,25 @@ def _apps_of(module: str) -> list[TaskApp]:
 
 @cache
 def _installed_apps() -> tuple[TaskApp, ...]:
+    from importlib.metadata import entry_points  # slow, and of no use to a plugin
+
     entries = sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda entry: entry.name)
-    return tuple(dict.fromkeys(app for entry in entries for app in _entry_point_apps(entry)))
+    found = (_entry_point_apps(entry.name, entry.module) for entry in entries)
+    return tuple(dict.fromkeys(app for apps in found for app in apps))
 
 
-def _entry_point_apps(entry: EntryPoint) -> list[TaskApp]:
+def _entry_point_apps(name: str, module: str) -> list[TaskApp]:
     """A plugin that fails to load stands as an unavailable app, so that the others still run."""
     try:
-        importlib.import_module(entry.module)
+        importlib.import_module(module)
     except Exception as error:
         cause = describe_exception(error)
     else:
-        if apps := _apps_of(entry.module):
+        if apps := _apps_of(module):
             return apps
         cause = "it never calls register_task_app"
-    failure = partial(_raise_unavailable, f"The plugin {entry.module} failed to load: {cause}")
-    return [TaskApp(entry.name, entry.module, check=failure)]
+    failure = partial(_raise_unavailable, f"The plugin {module} failed to load: {cause}")
+    return [TaskApp(name, module, check=failure)]
 
 
 def _raise_unavailable(message: str) -> None:

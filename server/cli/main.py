@@ -10,12 +10,13 @@ import server.cli
 from taskapps.errors import TaskAppError
 
 
-def build_cli() -> typer.Typer:
+def build_cli(*, plain: bool = False) -> typer.Typer:
     cli = typer.Typer(
         name="taskapps",
         help="Serve, play, score and record environments for reinforcement learning on LLM agents.",
         no_args_is_help=True,
         add_completion=False,
+        rich_markup_mode=None if plain else "rich",
         pretty_exceptions_enable=False,  # they would print local variables, keys among them
     )
     for found in pkgutil.iter_modules(server.cli.__path__):
@@ -27,7 +28,8 @@ def build_cli() -> typer.Typer:
 
 def main() -> None:
     try:
-        build_cli()(prog_name="taskapps")
+        # Loading rich takes longer than all the rest of listing the commands.
+        build_cli(plain=sys.argv[1:] in ([], ["--help"]))(prog_name="taskapps")
     except TaskAppError as error:
         print(f"Error: {error.message}", file=sys.stderr)
         sys.exit(1)

@@ -47,6 +47,7 @@ def met_while_pampered(seed, steps):
     return met | {name for name, count in game.player.achievements.items() if count}
 
 
+@pytest.mark.exhaustive
 def test_a_long_rich_episode_matches_stock():
     met = met_while_pampered(6, 600)
     assert {"Plant", "Arrow", "place_furnace", "collect_stone", "wake_up"} <= met

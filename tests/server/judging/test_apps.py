@@ -121,6 +121,7 @@ def test_an_app_with_no_rubrics_shows_none(server):
     assert ok(server.http.get("/apps/bare/info"))["rubrics"] is None
 
 
+@pytest.mark.exhaustive
 def test_synth_ai_reads_our_rubrics(server, tmp_path):
     shown = {
         "info": ok(server.http.get("/apps/crafter/info")),

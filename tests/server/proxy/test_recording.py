@@ -93,6 +93,7 @@ def test_calls_join_the_stepped_episode(server, vendor, cid):
         assert viewed["input_messages"][0]["parts"] == [{"type": "text", "text": "My own prompt."}]
 
 
+@pytest.mark.exhaustive
 def test_synth_ais_exporter_reads_an_episode_spread_over_replicas(
     server, replica, vendor, cid, tmp_path
 ):
