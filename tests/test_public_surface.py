@@ -7,6 +7,7 @@ A released line may gain optional parts, and is never removed. To add to the lis
 import dataclasses
 import importlib
 import inspect
+import pkgutil
 from pathlib import Path
 
 import typer
@@ -22,6 +23,12 @@ LISTED = Path(__file__).with_name("public_surface.txt")
 MODULES = (
     *("taskapps", "taskapps.adapters", "taskapps.checking", "taskapps.contracts"),
     *("taskapps.datasets", "taskapps.trl", "rubrics", "server.compat"),
+)
+# The manual shows these, of modules that are otherwise private.
+FUNCTIONS = (
+    "envs.math.grader.is_correct",
+    "server.deploy.plan.make_plan",
+    "server.deploy.ray_serve.application",
 )
 # Members that only the server's own modules use.
 INTERNAL = {
@@ -97,6 +104,7 @@ def surface():
     paths = create_app().openapi()["paths"]
     return [
         *python_names(),
+        *(name + parameters(pkgutil.resolve_name(name)) for name in FUNCTIONS),
         *members("taskapps.TaskAppClient.env", EnvClient),
         *members("taskapps.SyncTaskAppClient.env", SyncEnvClient),
         *commands(typer.main.get_command(build_cli())),
