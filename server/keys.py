@@ -16,6 +16,10 @@ from taskapps.errors import BadData
 from taskapps.keys import KEY_FILE, KEY_VARIABLE, find_key, secret_variable
 
 
+def aliases() -> tuple[str, ...]:
+    return tuple(split_commas(os.environ.get(f"{KEY_VARIABLE}_ALIASES", "")))
+
+
 @dataclass(frozen=True)
 class ApiKeys:
     main: str = field(repr=False)
@@ -30,8 +34,7 @@ class ApiKeys:
             raise BadData(
                 f"{KEY_VARIABLE} holds a comma. Give further keys in {KEY_VARIABLE}_ALIASES."
             )
-        aliases = split_commas(os.environ.get(f"{KEY_VARIABLE}_ALIASES", ""))
-        digests = tuple(_digest(each.encode()) for each in (key, *aliases))
+        digests = tuple(_digest(each.encode()) for each in (key, *aliases()))
         return cls(key, None if secret_variable(KEY_VARIABLE) else home / KEY_FILE, digests)
 
     def accept(self, candidate: bytes) -> bool:

@@ -85,11 +85,11 @@ def _tool_faults(environment: type[Environment]) -> Iterator[str]:
 
 def _hook_faults(environment: type[Environment]) -> Iterator[str]:
     hooks, tools = _inherited(environment), tools_of(environment)
-    for name, member in _own(environment).items():
+    for name in _own(environment):
         base, label = hooks.get(name), f"{environment.__name__}.{name}"
         if not isinstance(base, classmethod) and not inspect.isfunction(base):
             continue
-        method = getattr(environment, name)
+        method, member = getattr(environment, name), inspect.getattr_static(environment, name)
         if not callable(method):
             yield f"{label} must be a method: Environment calls it. Or give yours another name."
         elif isinstance(base, classmethod) and inspect.isfunction(member):

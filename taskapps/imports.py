@@ -6,7 +6,8 @@ such as `envs.my_game`, is then found in theirs.
 
 import hashlib
 import sys
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.util import module_from_spec, spec_from_loader
 from pathlib import Path
 from types import ModuleType
 
@@ -53,14 +54,16 @@ def import_file(path: Path, kind: str) -> ModuleType:
     from taskapps.documents import read_text  # slow, and the command's start needs only the above
 
     path = path.expanduser().resolve()
-    source, module = read_text(path), ModuleType(module_name(path, kind))
-    module.__file__ = str(path)
+    source, name = read_text(path), module_name(path, kind)
+    spec = spec_from_loader(name, SourceFileLoader(name, str(path)))
+    assert spec
+    module = module_from_spec(spec)
     search(path.parent, Path.cwd())
-    sys.modules[module.__name__] = module  # dataclasses and pickle look their module up
+    sys.modules[name] = module  # dataclasses and pickle look their module up
     try:
         # With no cached bytecode, which misses an edit made within the same second.
         exec(compile(source, path, "exec", dont_inherit=True), vars(module))
     except BaseException:
-        del sys.modules[module.__name__]
+        del sys.modules[name]
         raise
     return module

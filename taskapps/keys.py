@@ -9,9 +9,13 @@ KEY_FILE = "api-key"
 DEFAULT_HOME = "~/.taskapps"
 
 
+def spellings(name: str) -> tuple[str, ...]:
+    """A key's variable, and the `dev_` names that synth-ai reads it under too."""
+    return name, f"dev_{name.lower()}", f"DEV_{name}"
+
+
 def secret_variable(name: str) -> str | None:
-    """A key from the environment, also under the `dev_` names that synth-ai reads."""
-    values = (os.environ.get(key, "") for key in (name, f"dev_{name.lower()}", f"DEV_{name}"))
+    values = (os.environ.get(key, "") for key in spellings(name))
     return next((value.strip() for value in values if value.strip()), None)
 
 

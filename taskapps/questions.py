@@ -33,7 +33,7 @@ class QuestionTask(Environment):
     _rows: ClassVar[Sequence[JsonObject]]
 
     def score(self, row: JsonObject, answer: str) -> float:
-        """The reward. By default 1 for the solution, or any of a list under `answer`.
+        """The reward. By default 1 for the solution, or for any of the row's `answers`.
 
         Letter case and spacing do not count, and numbers are compared by value.
         """
@@ -68,12 +68,20 @@ class QuestionTask(Environment):
             return
         if not cls._rows:
             raise BadData(f"{cls.__name__}.dataset has no rows.")
-        asks = cls.question is QuestionTask.question
-        compares = cls.score is QuestionTask.score and cls.solution is QuestionTask.solution
+
+        def keeps(*names: str) -> bool:
+            return all(getattr(cls, name) is getattr(QuestionTask, name) for name in names)
+
+        asks, compares = keeps("reset", "question"), keeps("reset", "submit", "score", "solution")
         for index, row in enumerate(cls._rows if asks or compares else ()):
             where = places[index] if places else f"Row {index}"
             if asks and row.get("question") in (None, ""):
                 raise BadData(_lacks(where, "question", cls, "question"))
+            if compares and isinstance(row.get("answer"), list):
+                raise BadData(
+                    f"{where}: `answer` is a list. If any one of them is right, call it `answers`. "
+                    "If all are needed, write it as text."
+                )
             if compares and not _answers(row):
                 raise BadData(_lacks(where, "answer", cls, "score"))
 
@@ -101,13 +109,14 @@ class QuestionTask(Environment):
 
     def task(self) -> Task:
         index = self._seed % len(self._rows) if self._rows else self._seed
-        return Task(str(index), hidden=self.solution(self._row) or "")
+        golds = dict.fromkeys([self.solution(self._row) or "", *_answers(self._row)])
+        return Task(str(index), hidden="\n".join(golds))
 
 
 def _answers(row: JsonObject) -> list[str]:
     """Without blank ones, which a model that says nothing would earn."""
-    given = row.get("answer")
-    listed = given if isinstance(given, list) else [given]
+    others = row.get("answers")
+    listed = [row.get("answer"), *(others if isinstance(others, list) else ())]
     texts = (
         dumps(each) if isinstance(each, dict | list) else str(each)
         for each in listed

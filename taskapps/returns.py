@@ -64,8 +64,10 @@ _NAMES = "achievements must be a list of names"
 
 
 def _is_flag(value: Any) -> bool:
-    """numpy's too, and None from `a and b`. The text "False" would count as true."""
-    return value is None or isinstance(value, int) or getattr(value, "shape", None) == ()
+    """Whatever `a and b` may give. Only text that spells a flag misleads: "False" is true."""
+    if isinstance(value, str):
+        return value.strip().lower() not in ("false", "true")
+    return getattr(value, "shape", ()) == ()
 
 
 def _are_names(value: Any) -> bool:

@@ -65,7 +65,9 @@ def tools_of(environment: type) -> dict[str, Tool]:
 def _tools_of(environment: type) -> dict[str, Tool]:
     for owner in environment.__mro__:
         for name, member in vars(owner).items():
-            if isinstance(member, staticmethod | classmethod) and hasattr(member.__func__, _MARK):
+            wrapped = inspect.getattr_static(member, "__wrapped__", None)
+            inner = member.__func__ if isinstance(member, staticmethod | classmethod) else wrapped
+            if not inspect.isfunction(member) and hasattr(inner, _MARK):
                 raise TypeError(f"Tool {name} must be a plain method, which takes self.")
     offered = {
         name: getattr(member, _MARK)

@@ -14,6 +14,7 @@ from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from rubrics import RubricBundle
 from server import startup
 from server.compat import routes, tracing
 from server.compat.config import TaskAppConfig
@@ -43,6 +44,8 @@ def create_task_app(config: TaskAppConfig) -> FastAPI:
     config = config.clone()
     if taken := [name for name in OUR_STATE if name in config.app_state]:
         raise BadData(f"app_state[{taken[0]!r}] is the server's own. Give yours another name.")
+    if not isinstance(config.rubrics, RubricBundle | None):
+        raise BadData("rubrics must be a RubricBundle. rubrics.load_rubrics makes one.")
     hosted = _as_task_app(config)
 
     @asynccontextmanager

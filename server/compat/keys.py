@@ -5,8 +5,8 @@ import os
 from fastapi import Request
 
 from server.compat.values import http_exception
-from server.keys import ApiKeys
-from server.settings import Settings, split_commas
+from server.keys import ApiKeys, aliases
+from server.settings import Settings
 from taskapps.keys import KEY_VARIABLE, find_key, secret_variable
 
 
@@ -16,8 +16,7 @@ def normalize_environment_api_key() -> str | None:
 
 
 def allowed_environment_api_keys() -> set[str]:
-    aliases = split_commas(os.environ.get(f"{KEY_VARIABLE}_ALIASES", ""))
-    return {key for key in (normalize_environment_api_key(), *aliases) if key}
+    return {key for key in (normalize_environment_api_key(), *aliases()) if key}
 
 
 def is_api_key_header_authorized(request: Request) -> bool:

@@ -6,7 +6,7 @@ from copy import deepcopy
 from dataclasses import replace
 
 from server.compat.contracts import RolloutResponse, RolloutStep, RolloutTrajectory
-from server.compat.values import plain
+from server.compat.values import cleaned
 from server.rollouts.conversation import Conversation
 from server.traces.records import EpisodeRecord, Trace, TurnRecord, new_episode_id
 from taskapps.bodies import Presentation
@@ -30,7 +30,7 @@ def traces_of(reply: RolloutResponse, record: EpisodeRecord, clean: Clean) -> li
         episode = replace(deepcopy(record), id=new_episode_id() if index else record.id)
         episode.status, episode.stop_reason = "completed", _stop_reason(reply, trajectory)
         episode.task_id = str(episode.seed)
-        episode.details = plain(metrics.details, clean)
+        episode.details = cleaned(metrics.details, clean)
         episode.reward, episode.outcome_score = metrics.mean_return, metrics.outcome_score
         if len(trajectories) > 1:
             earned = sum(step.reward or 0.0 for step in trajectory.steps)
@@ -57,7 +57,7 @@ def _trace_of(episode: EpisodeRecord, trajectory: RolloutTrajectory, clean: Clea
     steps = [RolloutStep(obs={}, tool_calls=[]), *trajectory.steps]
     for number, (step, state) in enumerate(zip(steps, states, strict=True)):
         shown, picture = _without_picture(state)
-        turn = _turn(number, step, plain(shown, clean), plain(step.info or {}, clean))
+        turn = _turn(number, step, cleaned(shown, clean), cleaned(step.info or {}, clean))
         trace.turns.append(
             TurnRecord(
                 number=number,

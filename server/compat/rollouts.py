@@ -16,7 +16,7 @@ from server.compat import tracing
 from server.compat.config import TaskAppConfig
 from server.compat.contracts import RolloutMode, RolloutRequest, RolloutResponse
 from server.compat.recording import Clean, traces_of
-from server.compat.values import plain, to_jsonable
+from server.compat.values import cleaned, to_jsonable
 from server.inference.urls import InferenceUrl
 from server.inference.vendors import Endpoint
 from server.logs import current_episode
@@ -164,7 +164,7 @@ def _drained(function: Callable[..., Any], *args: Any) -> Any:
 
 def _as_ours(name: str, error: BaseException, clean: Clean) -> TaskAppError:
     if isinstance(error, HTTPException):
-        detail = plain(error.detail, clean)
+        detail = cleaned(error.detail, clean)
         said = detail.get("error") if isinstance(detail, dict) else None
         more = dict(said) if isinstance(said, dict) else {}
         message, code = str(more.pop("message", detail)), str(more.pop("code", "http_error"))

@@ -17,10 +17,10 @@ MAX_DEPTH = 64
 
 def to_jsonable(value: Any) -> Any:
     """Models, dataclasses and the like as plain data. Arrays and bytes are only described."""
-    return plain(value, str)
+    return cleaned(value, str)
 
 
-def plain(value: Any, clean: Callable[[str], str], within: tuple[int, ...] = ()) -> Any:
+def cleaned(value: Any, clean: Callable[[str], str], within: tuple[int, ...] = ()) -> Any:
     """As `to_jsonable`, with each string passed through `clean`."""
     if isinstance(value, Enum):
         value = value.value
@@ -39,10 +39,10 @@ def plain(value: Any, clean: Callable[[str], str], within: tuple[int, ...] = ())
         return f"<{type(value).__name__} left out>"
     within = (*within, id(value))
     if isinstance(value, Sequence | Set):
-        return [plain(item, clean, within) for item in value]
+        return [cleaned(item, clean, within) for item in value]
     if (parts := _fields_of(value)) is None:
         return clean(str(value))
-    return {str(name): plain(item, clean, within) for name, item in parts.items()}
+    return {str(name): cleaned(item, clean, within) for name, item in parts.items()}
 
 
 def _fields_of(value: Any) -> Mapping[Any, Any] | None:

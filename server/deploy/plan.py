@@ -1,7 +1,8 @@
 """What a deployment consists of, gathered and checked before any engine is asked."""
 
 import os
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from io import StringIO
 from pathlib import Path
@@ -12,13 +13,15 @@ from dotenv import dotenv_values
 from server.deploy.bundle import Bundle, absolute
 from server.deploy.options import PREFIX as OPTION_PREFIX
 from server.deploy.options import DeployOptions, Runtime
+from server.inference.urls import is_loopback_host
 from server.inference.vendors import BUILT_IN, Vendors
 from server.keys import ApiKeys
 from server.settings import PREFIX, Settings, load_env_files
 from server.traces.database import database_url, display_name
 from taskapps.documents import read_text
 from taskapps.errors import BadData
-from taskapps.keys import KEY_FILE, KEY_VARIABLE, secret_variable
+from taskapps.imports import OUR_PACKAGES
+from taskapps.keys import KEY_FILE, KEY_VARIABLE, secret_variable, spellings
 from taskapps.registry import Registry
 
 DB_VARIABLE = "TASKAPPS_DB_URL"
@@ -85,20 +88,24 @@ def make_plan(
     options, settings = DeployOptions.read(runtime, **flags), Settings.from_environment()
     if apps:
         settings = settings.model_copy(update={"apps": tuple(apps)})
+    known = set(sys.modules)
     registry = Registry.discover(settings.apps)
+    imported = _in_working_folder(sys.modules.keys() - known)
     Vendors(settings)  # raises for a wrong one
     for app in () if options.address else registry:  # a cluster may have files that we lack
         if isinstance(problem := app.problem(), BadData):
             raise BadData(f"{app.name}: {problem.message}")
     _check_database(runtime, options, settings)
     private = [settings.home, settings.home / KEY_FILE, settings.home / "traces.db"]
-    private += [*map(absolute, env_files), absolute(settings.database)]
+    private += map(absolute, env_files)
+    if not is_postgres(settings.database):
+        private.append(absolute(display_name(database_url(settings.database))))
     bundle = Bundle(MAX_BYTES.get(runtime, 0), private)
     if runtime == "local":
         return DeployPlan(runtime, options, settings, registry, bundle, {})
 
     hosted = [_send_app(item, bundle) for item in settings.apps]
-    for path in options.include:
+    for path in (*(imported if bundle.files else ()), *options.include):
         bundle.add(absolute(path))
     own = (PREFIX, *(_variable_prefix(app.name) for app in registry))
     variables = {}
@@ -115,11 +122,23 @@ def make_plan(
     return DeployPlan(runtime, options, settings, registry, bundle, variables)
 
 
+def _in_working_folder(modules: Iterable[str]) -> list[Path]:
+    """The user's own files among these, which a replica will not have installed."""
+    installed = [Path(__file__).parents[2] / name for name in ("taskapps", *OUR_PACKAGES)]
+    installed += map(Path, (sys.prefix, sys.base_prefix))
+    files = (getattr(sys.modules[name], "__file__", None) for name in modules)
+    return sorted(
+        path
+        for path in map(absolute, filter(None, files))
+        if path.is_relative_to(Path.cwd()) and not any(map(path.is_relative_to, installed))
+    )
+
+
 def _check_database(runtime: Runtime, options: DeployOptions, settings: Settings) -> None:
     url = database_url(settings.database)
     remedy = f"Set {DB_VARIABLE} to a PostgreSQL URL"
     if is_postgres(settings.database):
-        if runtime == "modal" and url.host in (None, "localhost", "127.0.0.1", "::1"):
+        if runtime == "modal" and is_loopback_host(url.host or "localhost"):
             raise BadData(f"Modal cannot reach {display_name(url)}. {remedy} that it can.")
     elif runtime == "ray" and options.address:
         raise BadData(f"A cluster's replicas move between machines, and SQLite cannot. {remedy}.")
@@ -152,8 +171,7 @@ def _names_to_send(
     names = {name for name in os.environ if name.startswith(own)}
     names.add(f"{KEY_VARIABLE}_ALIASES")
     for vendor in map(_variable_prefix, (*BUILT_IN, *settings.vendors)):
-        key = f"{vendor}API_KEY"
-        names |= {key, f"DEV_{key}", f"dev_{key.lower()}", f"{vendor}BASE_URL", f"{vendor}DIALECT"}
+        names |= {*spellings(f"{vendor}API_KEY"), f"{vendor}BASE_URL", f"{vendor}DIALECT"}
     for path in env_files:
         names |= dotenv_values(stream=StringIO(read_text(path)), interpolate=False).keys()
     names = {name for name in names - _THIS_MACHINES if not name.startswith(_NEVER_SENT)}

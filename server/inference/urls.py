@@ -142,7 +142,10 @@ def is_forbidden_address(host: str) -> bool:
 
 
 def is_loopback(url: str) -> bool:
-    host = URL(url).host or ""
+    return is_loopback_host(URL(url).host or "")
+
+
+def is_loopback_host(host: str) -> bool:
     with suppress(ValueError):
         return (address := ipaddress.ip_address(host)).is_loopback or address.is_unspecified
     return host == "localhost"

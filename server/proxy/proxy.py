@@ -7,7 +7,7 @@ from server.inference.client import InferenceClient
 from server.inference.vendors import Vendors
 from server.proxy.recorder import Exchange, Recorder
 from server.proxy.relay import Emit, Relay
-from server.proxy.replies import Reply, error_body, error_reply
+from server.proxy.replies import Reply, VendorError, error_body, error_reply
 from server.proxy.requests import Address, prepare
 from server.proxy.streams import event_of
 from server.rollouts.admission import Admission
@@ -59,6 +59,8 @@ class Proxy:
                     return Reply(200, event_of(error_body(error)))
                 reply = error_reply(error)
                 reply.headers |= relay.headers
+                if isinstance(error, VendorError) and exchange.completion:
+                    reply.headers["x-should-retry"] = "false"  # it was the model's own bad turn
                 return reply
 
     async def _relay_and_record(self, relay: Relay, exchange: Exchange, emit: Emit) -> Reply:

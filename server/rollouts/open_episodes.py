@@ -78,7 +78,8 @@ class OpenEpisodes:
                     yield session
                 except BaseException:
                     # It may now be ahead of the database.
-                    if (revision, turns) != (session.record.revision, session.episode.last.number):
+                    now = (session.record.revision, session.episode.last.number)
+                    if session.is_mid_turn or now != (revision, turns):
                         await self._drop(entry)
                     raise
                 finally:

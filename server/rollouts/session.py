@@ -32,6 +32,8 @@ class Session:
         """Of the last turn, if it was drawn."""
         self.last_reply: int | None = None
         """The position of the last assistant message."""
+        self.is_mid_turn = False
+        """Still set after a turn that raised, some of whose calls may have changed the state."""
         shown = Presentation.model_validate(self.record.metadata["presentation"])
         self.conversation = Conversation(trace, shown)
 
@@ -76,8 +78,10 @@ class Session:
     async def play(self, calls: Sequence[ToolCall], said: JsonObject | None = None) -> Turn:
         """Play a turn. `said` is the chat message that the calls were read from, if any."""
         started = time.perf_counter()
+        self.is_mid_turn = True
         turn = await self.episode.play(calls)
         picture = await self._record_turn(turn)
+        self.is_mid_turn, self.record.error = False, None
         self.trace.environment_s += time.perf_counter() - started
         self.last_reply = self.conversation.add_turn(turn, said, picture)
         return turn

@@ -13,7 +13,14 @@ from server.traces.records import Trace, TurnRecord
 from server.traces.writer import StaleWrite
 from taskapps.apps import TaskApp
 from taskapps.contracts import InitializeRequest, StepRequest
-from taskapps.errors import BadRequest, Conflict, EnvironmentFault, NotFound
+from taskapps.errors import (
+    BadRequest,
+    Conflict,
+    EnvironmentFault,
+    NotFound,
+    TaskAppError,
+    Unavailable,
+)
 from taskapps.jsontext import JsonObject, dump_bytes
 from taskapps.parsing import text_of
 from taskapps.values import ToolCall
@@ -117,6 +124,11 @@ async def _stored_unless_refused(service: Service, session: Session) -> AsyncIte
         mark_unscored(session.record, error)
         await service.store.save(session.trace)
         raise
+    except TaskAppError as error:
+        if error.status >= 500:
+            with suppress(Unavailable):  # the first failure is the one to report
+                await service.store.note_failure(session.record, error)
+        raise
     await service.store.save(session.trace)
 
 
@@ -191,7 +203,9 @@ async def _terminate(service: Service, app: TaskApp, env_id: str, refresh: bool)
         _stored_unless_refused(service, session),
     ):
         record = session.record
-        if record.turns:
+        if record.error:  # it was we who cut it short
+            record.status, record.stop_reason = "failed", "closed"
+        elif record.turns:
             session.finish("closed")
         else:  # nothing was played, so there is no score
             record.status, record.stop_reason = "cancelled", "closed"

@@ -51,14 +51,17 @@ EPISODES = Codec(schema.episodes, EpisodeRecord)
 EPISODE_PROGRESS = Codec(
     schema.episodes,
     EpisodeRecord,
-    only=("turns", "invalid_turns", "input_tokens", "output_tokens", "updated_at", "achievements"),
+    only=(
+        *("turns", "invalid_turns", "input_tokens", "output_tokens"),
+        *("updated_at", "achievements", "error"),
+    ),
 )
 EPISODE_CHANGES = Codec(
     schema.episodes,
     EpisodeRecord,
     only=(
         *EPISODE_PROGRESS.names,
-        *("status", "stop_reason", "reward", "outcome_score", "details", "error"),
+        *("status", "stop_reason", "reward", "outcome_score", "details"),
         *("cid", "training_session_id", "model", "metadata"),
     ),
 )

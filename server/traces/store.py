@@ -31,6 +31,7 @@ from server.traces.rows import (
 from server.traces.schema import chat_messages, episodes, frames, turns
 from server.traces.writer import Writer
 from taskapps.errors import TaskAppError, Unavailable
+from taskapps.jsontext import dumps
 
 IDS_PER_QUERY = 500
 PROBE_TIMEOUT_S = 5
@@ -227,6 +228,12 @@ class TraceStore:
             except TimeoutError:
                 return f"the database gave no answer in {PROBE_TIMEOUT_S} s"
         return self.writer.failure
+
+    async def note_failure(self, record: EpisodeRecord, error: TaskAppError) -> None:
+        """Mark an open episode until its next turn. Every copy in memory is then out of date."""
+        as_read = (episodes.c.id == record.id, episodes.c.revision == record.revision)
+        changes = {"error": dumps(error.body()), "revision": record.revision + 1}
+        await self.change(episodes.update().where(*as_read).values(changes))
 
     async def expire_idle(self, idle_since: float) -> None:
         """End the open episodes that no replica has touched since then."""

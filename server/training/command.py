@@ -10,8 +10,8 @@ from server import console
 from server.configs import HELD_OUT_SPLITS
 from server.evaluation.players import RemotePlayer
 from server.training.episodes import refuse_overlap
+from server.training.job import TrainingJob
 from server.training.lessons import read_conversations
-from server.training.plan import TrainingPlan
 from server.training.progress import METRICS, SUMMARY, Progress
 from taskapps.client import TaskAppClient
 from taskapps.errors import BadData, Conflict, Unavailable
@@ -26,7 +26,7 @@ def require_extra() -> None:
     os.environ.setdefault("TRL_EXPERIMENTAL_SILENCE", "1")
 
 
-def train(job: TrainingPlan, api_key: str | None, *, resume: bool) -> JsonObject:
+def train(job: TrainingJob, api_key: str | None, *, resume: bool) -> JsonObject:
     """Gives the run's summary."""
     console.warn(job.warnings)
     if job.obstacles:
@@ -51,7 +51,7 @@ def train(job: TrainingPlan, api_key: str | None, *, resume: bool) -> JsonObject
         return run_sft(job, progress, *rows, resume=resume)
 
 
-def _check_output(job: TrainingPlan, resume: bool) -> None:
+def _check_output(job: TrainingJob, resume: bool) -> None:
     has_checkpoint = any(job.output.glob("checkpoint-*/trainer_state.json"))
     if (job.output / SUMMARY).exists():
         raise Conflict(f"{job.output} holds a finished run. Give another --run or --output.")
@@ -65,7 +65,7 @@ def _check_output(job: TrainingPlan, resume: bool) -> None:
         raise Conflict(f"{job.output} is not empty. Give another --run or --output.")
 
 
-async def _meet_the_server(job: TrainingPlan, api_key: str | None) -> None:
+async def _meet_the_server(job: TrainingJob, api_key: str | None) -> None:
     """Settles the app's name and the held-out split."""
     if (plan := job.rollouts or job.held_out) is None:
         return

@@ -9,7 +9,7 @@ from server.configs import as_json, refusal, spelled
 from server.evaluation.plan import RUN_NAME
 from server.settings import Settings
 from server.training.episodes import plan_episodes
-from server.training.plan import Kind, TrainingPlan
+from server.training.job import Kind, TrainingJob
 from server.training.tables import CLUSTER_KEYS, Lora, RlFile, SftFile, TrainingFile
 from taskapps.bodies import MAX_BATCH
 from taskapps.documents import read_document
@@ -25,7 +25,7 @@ _OURS = ("output_dir", "use_vllm", "vllm_mode", "vllm_server_base_url", "model_i
 
 def read_job(
     path: Path, flags: JsonObject, settings: Settings, *, run: str | None, kind: str | None
-) -> TrainingPlan:
+) -> TrainingJob:
     """`flags` has the tables of the file, and wins over it. Raises BadData."""
     if run is not None and not RUN_NAME.fullmatch(run):
         raise BadData("--run takes up to 120 letters, digits, dots, dashes and underscores.")
@@ -37,7 +37,7 @@ def read_job(
         words = re.sub(r"[^\w.]+", "-", file.model.label or found, flags=re.ASCII).strip("-._")
         run = run or f"{words[:80] or found}-{time.strftime('%Y%m%d-%H%M%S')}"
         output = Path(file.output).expanduser() if file.output else settings.home / "models" / run
-        job = TrainingPlan(found, run, output)
+        job = TrainingJob(found, run, output)
         _name_the_unread(file, job)
         _choose_model(file, job, folder)
         if isinstance(file, RlFile):
@@ -78,7 +78,7 @@ def _kind_of(document: JsonObject, flag: str | None) -> Kind:
     return next(iter(kinds), None) or ("sft" if is_sft else "rl")
 
 
-def _name_the_unread(file: TrainingFile, job: TrainingPlan) -> None:
+def _name_the_unread(file: TrainingFile, job: TrainingJob) -> None:
     for name, hint in file.unread():
         if name in CLUSTER_KEYS or (name.partition(".")[0] == "vllm" and not hint):
             job.ignored.append(name)
@@ -90,7 +90,7 @@ def _name_the_unread(file: TrainingFile, job: TrainingPlan) -> None:
         )
 
 
-def _choose_model(file: TrainingFile, job: TrainingPlan, folder: Path) -> None:
+def _choose_model(file: TrainingFile, job: TrainingJob, folder: Path) -> None:
     given = (file.model.base, file.model.source, isinstance(file, SftFile) and file.job.model)
     names = [name for name in given if name]
     if len(names) > 1:
@@ -110,7 +110,7 @@ def _choose_model(file: TrainingFile, job: TrainingPlan, folder: Path) -> None:
         job.chat_template = _existing(file.model.chat_template, folder, "chat template", job)
 
 
-def _choose_lora(file: TrainingFile, job: TrainingPlan, mode: str | None) -> None:
+def _choose_lora(file: TrainingFile, job: TrainingJob, mode: str | None) -> None:
     if not (mode in ("lora", "qlora", "peft") if mode else file.lora is not None):
         job.warnings += ["lora has no effect: every weight is trained."] if file.lora else []
         return
@@ -124,7 +124,7 @@ def _choose_lora(file: TrainingFile, job: TrainingPlan, mode: str | None) -> Non
     }
 
 
-def _plan_rl(file: RlFile, job: TrainingPlan) -> None:
+def _plan_rl(file: RlFile, job: TrainingJob) -> None:
     training = file.training
     _choose_lora(file, job, file.model.trainer_mode)
     asked = file.rollout.episodes_per_batch or (
@@ -159,7 +159,7 @@ def _plan_rl(file: RlFile, job: TrainingPlan) -> None:
         job.trl |= {"use_vllm": True, "vllm_mode": "server", "vllm_server_base_url": job.vllm_url}
 
 
-def _plan_sft(file: SftFile, job: TrainingPlan, folder: Path) -> None:
+def _plan_sft(file: SftFile, job: TrainingJob, folder: Path) -> None:
     given, training = file.hyperparameters, file.training
     modes = (given.train_kind, file.model.trainer_mode, file.algorithm.variety, training.mode)
     _choose_lora(file, job, "qlora" if training.use_qlora else next(filter(None, modes), None))
@@ -191,13 +191,13 @@ def _plan_sft(file: SftFile, job: TrainingPlan, folder: Path) -> None:
         job.trl |= {"eval_strategy": "epoch", "eval_on_start": True}
 
 
-def _add_trl_table(table: JsonObject, job: TrainingPlan) -> None:
+def _add_trl_table(table: JsonObject, job: TrainingJob) -> None:
     if taken := [name for name in table if name in job.trl or name in _OURS]:
         raise ValueError(f"trl.{taken[0]} is set from the file's other tables. Set it there")
     job.trl = _TRL_DEFAULTS | job.trl | table
 
 
-def _existing(name: str, folder: Path, what: str, job: TrainingPlan) -> Path:
+def _existing(name: str, folder: Path, what: str, job: TrainingJob) -> Path:
     if not (path := _locate(name, folder)).is_file():
         job.obstacles.append(f"The {what} {path} does not exist.")
     return path

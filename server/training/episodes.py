@@ -9,7 +9,7 @@ from server.evaluation.plan import EvalPlan
 from server.evaluation.seeds import spell_seeds
 from server.inference.urls import is_loopback
 from server.settings import Settings
-from server.training.plan import TrainingPlan
+from server.training.job import TrainingJob
 from server.training.tables import Evaluation, RlFile, RlTraining, TrainingFile
 from taskapps.contracts import PolicyConfig
 from taskapps.errors import BadData, NotFound
@@ -22,7 +22,7 @@ MAX_TRAINING_SEEDS = 100_000
 _WHERE_THE_MODEL_IS = ("inference_url", "provider", "vendor", "model", "api_key", "extra_headers")
 
 
-def plan_episodes(file: TrainingFile, job: TrainingPlan, settings: Settings) -> None:
+def plan_episodes(file: TrainingFile, job: TrainingJob, settings: Settings) -> None:
     """Sets `job.rollouts` and `job.held_out`. SFT plays episodes only if it has [evaluation]."""
     if not isinstance(file, RlFile) and file.evaluation is None:
         idle = sorted(file.model_fields_set & {"services", "rollout", "rubric", "judge"})
@@ -47,7 +47,7 @@ def plan_episodes(file: TrainingFile, job: TrainingPlan, settings: Settings) -> 
         _check(plan, job, settings)
 
 
-def refuse_overlap(job: TrainingPlan, held_out_split: str) -> None:
+def refuse_overlap(job: TrainingJob, held_out_split: str) -> None:
     if not job.rollouts or not job.held_out or job.rollouts.split != held_out_split:
         return
     if shared := sorted({*job.rollouts.seeds} & {*job.held_out.seeds}):
@@ -57,7 +57,7 @@ def refuse_overlap(job: TrainingPlan, held_out_split: str) -> None:
         )
 
 
-def _shared_fields(file: TrainingFile, job: TrainingPlan) -> JsonObject:
+def _shared_fields(file: TrainingFile, job: TrainingJob) -> JsonObject:
     rollout = file.rollout
     policy, options = dict(rollout.policy_config), dict(rollout.env_config)
     judging = {name: each for name in ("rubric", "judge") if (each := getattr(file, name))}
@@ -91,7 +91,7 @@ def _shared_fields(file: TrainingFile, job: TrainingPlan) -> JsonObject:
     }
 
 
-def _held_out_seeds(evaluation: Evaluation, job: TrainingPlan) -> list[int]:
+def _held_out_seeds(evaluation: Evaluation, job: TrainingJob) -> list[int]:
     wanted = evaluation.instances
     if evaluation.seeds is None:
         return list(range(HELD_OUT_SEEDS if wanted is None else wanted))
@@ -100,7 +100,7 @@ def _held_out_seeds(evaluation: Evaluation, job: TrainingPlan) -> list[int]:
     return evaluation.seeds[:wanted]
 
 
-def _training_seeds(job: TrainingPlan, held_out: list[int]) -> list[int]:
+def _training_seeds(job: TrainingJob, held_out: list[int]) -> list[int]:
     """A new seed for each group of the run."""
     episodes = job.trl["per_device_train_batch_size"] * job.trl["gradient_accumulation_steps"]
     groups = job.trl["max_steps"] * episodes // job.trl["num_generations"]
@@ -109,7 +109,7 @@ def _training_seeds(job: TrainingPlan, held_out: list[int]) -> list[int]:
     return list(islice(free, min(groups, MAX_TRAINING_SEEDS)))
 
 
-def _training_temperature(policy: JsonObject, job: TrainingPlan) -> float:
+def _training_temperature(policy: JsonObject, job: TrainingJob) -> float:
     temperature = policy["temperature"] = policy.get("temperature", 1.0)
     if temperature == 0:
         raise ValueError(
@@ -122,7 +122,7 @@ def _training_temperature(policy: JsonObject, job: TrainingPlan) -> float:
     return float(temperature)
 
 
-def _add_step_rewards(training: RlTraining, fields: JsonObject, job: TrainingPlan) -> None:
+def _add_step_rewards(training: RlTraining, fields: JsonObject, job: TrainingJob) -> None:
     if not training.step_rewards_enabled:
         return
     if training.step_rewards_mode != "decision_stepwise":
@@ -139,7 +139,7 @@ def _add_step_rewards(training: RlTraining, fields: JsonObject, job: TrainingPla
     job.adds_step_rewards = True
 
 
-def _check(plan: EvalPlan, job: TrainingPlan, settings: Settings) -> None:
+def _check(plan: EvalPlan, job: TrainingJob, settings: Settings) -> None:
     environment = None
     with suppress(NotFound):  # the server may have an app that this machine lacks
         environment = plan.app_id and checks.environment_of(checks.find_app(plan.app_id, settings))

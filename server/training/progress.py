@@ -11,7 +11,7 @@ from server.evaluation.plan import EvalPlan
 from server.evaluation.players import RemotePlayer
 from server.evaluation.report import EvalReport
 from server.evaluation.run import evaluate
-from server.training.plan import TrainingPlan
+from server.training.job import TrainingJob
 from taskapps.client import TaskAppClient
 from taskapps.contracts import RolloutResponse
 from taskapps.errors import TaskAppError
@@ -22,7 +22,7 @@ METRICS, SUMMARY = "metrics.jsonl", "summary.json"
 
 
 class Progress:
-    def __init__(self, job: TrainingPlan, api_key: str | None) -> None:
+    def __init__(self, job: TrainingJob, api_key: str | None) -> None:
         self._job, self._api_key = job, api_key
         self._started = time.monotonic()
         self._lines: list[JsonObject] = []

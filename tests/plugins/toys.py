@@ -60,6 +60,8 @@ class Counter(Environment):
     def misbehave(self, how: str):
         if how == "raise":
             raise ValueError("broken on purpose")
+        if how == "be busy":
+            raise Unavailable("The simulator is busy.")
         if how == "sleep":
             time.sleep(1)
         return {"nan": Step("?", reward=float("nan")), "none": None}.get(how, Step("Slept."))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from taskapps import BadData, Episode, QuestionTask, TaskApp, ToolCall
+from taskapps import BadData, Episode, Observation, QuestionTask, Step, TaskApp, ToolCall
 
 
 def app_of(dataset):
@@ -27,7 +27,8 @@ def app_of(dataset):
     ],
 )
 async def test_the_default_score(gold, answer, reward):
-    async with await Episode.start(app_of([{"question": "?", "answer": gold}]), 0) as episode:
+    row = {"question": "?", "answers" if isinstance(gold, list) else "answer": gold}
+    async with await Episode.start(app_of([row]), 0) as episode:
         assert (await episode.play([ToolCall("submit", {"answer": answer})])).reward == reward
 
 
@@ -36,3 +37,26 @@ def test_a_row_that_cannot_be_played_is_named_at_the_start(tmp_path, row, field)
     (tmp_path / "quiz.csv").write_text(f"Question,Answer\nFrance?,Paris\n{row}\n")
     with pytest.raises(BadData, match=f"quiz.csv, line 3 has no `{field}`"):
         app_of(tmp_path / "quiz.csv").load()
+
+
+def test_a_list_as_the_answer_is_not_guessed_at():
+    with pytest.raises(BadData, match="call it `answers`"):
+        app_of([{"question": "Sort 3 1 2", "answer": [1, 2, 3]}]).load()
+
+
+async def test_a_task_with_its_own_methods_has_its_own_fields():
+    class Own(QuestionTask):
+        dataset = ({"prompt": "One?", "gold": "1"},)
+
+        def reset(self, seed):
+            self.row = self.choose_row(seed)
+            return Observation(self.row["prompt"])
+
+        def submit(self, answer: str):
+            return Step("", reward=float(answer == self.row["gold"]), done=True)
+
+        def task(self):
+            return None
+
+    async with await Episode.start(TaskApp("own", Own), 0) as episode:
+        assert (await episode.play([ToolCall("submit", {"answer": "1"})])).reward == 1

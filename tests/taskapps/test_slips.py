@@ -1,6 +1,8 @@
 """What authors get wrong is named with its remedy, and never becomes a reward."""
 
 import dataclasses
+import functools
+import re
 
 import pytest
 
@@ -62,6 +64,7 @@ def no_self(way: int):
         ({"reset": Environment.reset}, "needs a reset"),
         ({"__init__": lambda self, size: None}, "called with no arguments"),
         ({"run": staticmethod(tool(lambda: None))}, "run must be a plain method"),
+        ({"run": functools.cache(tool(lambda self: None))}, "run must be a plain method"),
         ({"run": tool(no_self)}, "run must take self"),
     ],
 )
@@ -120,3 +123,11 @@ async def test_a_dataclass_has_no_system_prompt_that_nobody_wrote():
 def test_swapped_arguments_are_named():
     with pytest.raises(TypeError, match="Call it as"):
         register_task_app(Right, "right")
+
+
+@pytest.mark.parametrize(
+    ("done", "has_ended"), [(re.match("a", "a"), True), ("", False), (None, False)]
+)
+async def test_done_may_be_any_truth_value(done, has_ended):
+    async with await Episode.start(app_with(go=lambda self: Step("", done=done)), 0) as episode:
+        assert (await episode.play([ToolCall("go")])).terminated is has_ended

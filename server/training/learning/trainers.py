@@ -12,10 +12,10 @@ from trl import GRPOConfig, GRPOTrainer, SFTConfig, SFTTrainer
 
 from server.evaluation.plan import EvalPlan
 from server.training.chat import Chat
+from server.training.job import TrainingJob
 from server.training.learning.models import has_bfloat16, load_model, load_tokenizer, save_model
 from server.training.learning.policies import Policy, own_policy, vllm_policy
 from server.training.lessons import tokenise
-from server.training.plan import TrainingPlan
 from server.training.progress import Progress
 from taskapps.contracts import RolloutResponse
 from taskapps.datasets import Row
@@ -27,7 +27,7 @@ from taskapps.trl import RolloutFunc, env_reward
 
 
 def run_grpo(
-    job: TrainingPlan, progress: Progress, api_key: str | None, *, resume: bool
+    job: TrainingJob, progress: Progress, api_key: str | None, *, resume: bool
 ) -> JsonObject:
     assert job.rollouts and job.rollouts.task_app_url
 
@@ -61,7 +61,7 @@ def run_grpo(
 
 
 def run_sft(
-    job: TrainingPlan,
+    job: TrainingJob,
     progress: Progress,
     rows: list[Row],
     unseen: list[Row] | None = None,
@@ -83,7 +83,7 @@ def run_sft(
         return _train(trainer, job, progress, policy, resume)
 
 
-def _arguments(kind: Any, job: TrainingPlan) -> Any:
+def _arguments(kind: Any, job: TrainingJob) -> Any:
     known = [each.name for each in dataclasses.fields(kind) if each.init]
     for name in job.trl:
         if name not in known:
@@ -102,7 +102,7 @@ def _arguments(kind: Any, job: TrainingPlan) -> Any:
         raise BadData(f"TRL refuses the settings: {error}") from None
 
 
-def _build(kind: Any, job: TrainingPlan, arguments: Any, tokenizer: Any, **parts: Any) -> Any:
+def _build(kind: Any, job: TrainingJob, arguments: Any, tokenizer: Any, **parts: Any) -> Any:
     datasets.disable_progress_bars()
     set_seed(arguments.seed)
     model = load_model(job.model, frozen=job.lora is not None)
@@ -126,7 +126,7 @@ def _reward(reply: RolloutResponse, adds_step_rewards: bool) -> float:
 
 
 def _train(
-    trainer: Any, job: TrainingPlan, progress: Progress, policy: Policy, resume: bool
+    trainer: Any, job: TrainingJob, progress: Progress, policy: Policy, resume: bool
 ) -> JsonObject:
     watcher = _Watcher(job, progress, policy)
     trainer.remove_callback(PrinterCallback)
@@ -147,7 +147,7 @@ def _train(
 
 
 class _Watcher(TrainerCallback):  # type: ignore[misc]
-    def __init__(self, job: TrainingPlan, progress: Progress, policy: Policy) -> None:
+    def __init__(self, job: TrainingJob, progress: Progress, policy: Policy) -> None:
         self._job, self._progress, self._policy = job, progress, policy
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:

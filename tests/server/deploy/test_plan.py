@@ -179,3 +179,14 @@ def test_a_program_stays_executable(project, tmp_path):
     assert [path.name for path in (tmp_path / "copy").rglob("*.*") if os.access(path, os.X_OK)] == [
         "answer.txt"
     ]
+
+
+def test_what_a_plugin_imports_from_the_working_folder_is_sent_but_no_database(project):
+    (project / "games").mkdir()
+    (project / "games/traces.sqlite").touch()
+    (project / "shared_by_games.py").touch()
+    guess = (ROOT / "examples/guess.py").read_text()
+    (project / "games/guess.py").write_text(f"import shared_by_games\n{guess}")
+    os.environ["TASKAPPS_DB_URL"] = "sqlite:///games/traces.sqlite"
+    sent = make_plan("ray", ["games/guess.py"]).bundle.files
+    assert sorted(sent) == ["games/guess.py", "shared_by_games.py"]

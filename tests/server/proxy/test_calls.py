@@ -234,3 +234,9 @@ def test_a_rollout_at_our_own_proxy_needs_no_second_key(server, vendor, url):
         reply["trace_correlation_id"],
     )
     assert calls == [{"purpose": "policy", "provider": "openai"}]
+
+
+def test_a_turn_that_the_engine_refused_is_not_sampled_again(server, vendor):
+    error = {"code": 500, "message": "Failed to parse input at pos 0: \ufffd"}
+    vendor.script(web.json_response({"error": error}, status=500))
+    assert ask(server).headers["x-should-retry"] == "false"

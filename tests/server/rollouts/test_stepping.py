@@ -182,3 +182,31 @@ def test_an_outcome_that_fails_at_terminate_fails_the_episode(toys):
     error_of(toys.http.post("/env/counter/terminate", json={"env_id": env_id}), 500)
     stored = toys.query("SELECT status, reward FROM episodes WHERE id = ?", env_id)
     assert stored == [{"status": "failed", "reward": None}]
+
+
+def cut_short(toys):
+    """An episode at 1, whose next turn failed on our side after its first call was played."""
+    env_id = toys.initialize("counter")["env_id"]
+    ok(toys.step("counter", env_id, "add", amount=1))
+    calls = [
+        {"tool": "add", "args": {"amount": 2}},
+        {"tool": "misbehave", "args": {"how": "be busy"}},
+    ]
+    error_of(toys.http.post("/env/counter/step", json={"env_id": env_id, "tool_calls": calls}), 503)
+    return env_id
+
+
+def terminated(toys, env_id):
+    ok(toys.http.post("/env/counter/terminate", json={"env_id": env_id}))
+    (row,) = toys.query("SELECT status, reward FROM episodes WHERE id = ?", env_id)
+    return tuple(row.values())
+
+
+def test_a_turn_that_failed_on_our_side_leaves_nothing_behind(toys):
+    env_id = cut_short(toys)
+    assert ok(toys.step("counter", env_id, "add", amount=2))["observation"]["text"] == "At 3."
+    assert terminated(toys, env_id) == ("completed", 3)
+
+
+def test_an_episode_that_we_cut_short_is_never_scored(toys):
+    assert terminated(toys, cut_short(toys)) == ("failed", None)

@@ -7,7 +7,7 @@ import pytest
 
 from server.evaluation.plan import EvalPlan
 from server.training.chat import Chat
-from server.training.plan import TrainingPlan
+from server.training.job import TrainingJob
 from server.training.policy_server import PolicyServer
 from server.training.progress import Progress
 from taskapps.errors import TaskAppError
@@ -87,7 +87,7 @@ def test_bad_requests_are_refused_and_a_failed_batch_costs_only_itself():
 
 
 def test_evaluations_are_recorded_and_only_the_first_must_succeed(toys, tmp_path):
-    progress = Progress(TrainingPlan("rl", "watched", tmp_path), KEY)
+    progress = Progress(TrainingJob("rl", "watched", tmp_path), KEY)
     progress.begin(0)
     with serving(Speller('{"tool": "add", "args": {"amount": 1}}')) as server:
         policy = {"inference_url": server.url}
@@ -106,5 +106,5 @@ def test_evaluations_are_recorded_and_only_the_first_must_succeed(toys, tmp_path
 
     with (tmp_path / "metrics.jsonl").open("a") as file:
         file.write('{"kind": "st')
-    Progress(TrainingPlan("rl", "watched", tmp_path), KEY).begin(4)
+    Progress(TrainingJob("rl", "watched", tmp_path), KEY).begin(4)
     assert json.loads((tmp_path / "metrics.jsonl").read_text()) == first

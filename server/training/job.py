@@ -13,7 +13,7 @@ Kind = Literal["rl", "sft"]
 
 
 @dataclass
-class TrainingPlan:
+class TrainingJob:
     kind: Kind
     run: str
     output: Path
