@@ -98,7 +98,9 @@ class Episode:
             message = "The episode has ended. Start a new one."
             raise Conflict(message, code="episode_ended")
         steps, invalid = await self._play_calls(calls)
-        step = self.ask("after_turn", _add_up(steps))
+        step = self._runner.ask("after_turn", _add_up(steps))
+        if step is not steps[-1]:  # which has been checked
+            from_hook("after_turn", step)
         replies = [*(earlier.text for earlier in steps[:-1]), step.text]
         replies += [self._why_not_played(index) for index in range(len(steps), len(calls))]
         return self._record(tuple(calls), tuple(replies), step, invalid)
