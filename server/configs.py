@@ -34,7 +34,7 @@ def lower_word(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
-def as_json(document: JsonObject) -> Any:
+def plain_json(document: JsonObject) -> Any:
     try:  # TOML has dates, and YAML more
         return loads(dumps(document))
     except (TypeError, ValueError):

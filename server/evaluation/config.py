@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from server.configs import as_json, checked, lower_word, read_pairs, refusal, spelled
+from server.configs import checked, lower_word, plain_json, read_pairs, refusal, spelled
 from server.evaluation.plan import EvalPlan
 from server.evaluation.seeds import parse_seeds
 from server.traces.records import BASELINE
@@ -162,7 +162,7 @@ def _build(table: JsonObject, folder: Path, warnings: list[str]) -> EvalPlan:
     policy |= checked(PolicyConfig, policy, "policy_config").model_dump(include=set(policy))
     if "trace_format" in table:
         table["trace_format"] = lower_word(table["trace_format"])
-    return EvalPlan.model_validate(as_json(table))
+    return EvalPlan.model_validate(plain_json(table))
 
 
 def _drop_the_model(table: JsonObject, warnings: list[str]) -> None:

@@ -105,7 +105,7 @@ def _checks(plan: ExportPlan) -> Iterator[tuple[str, Check]]:
         return lambda trace: sum(_EVENT_REWARDS[kind](turn) for turn in trace.turns if turn.number)
 
     def judged(name: str) -> Callable[[Trace], float | None]:
-        return lambda trace: latest_scores(trace).get(name)
+        return lambda trace: trace.judge_scores.get(name)
 
     if plan.providers:
         yield "providers", lambda trace: _main_provider(trace) in plan.providers
@@ -127,10 +127,6 @@ def _checks(plan: ExportPlan) -> Iterator[tuple[str, Check]]:
 
 def _within(measure: Callable[[Trace], Any], low: float = -1e308, high: float = 1e308) -> Check:
     return lambda trace: (value := measure(trace)) is not None and low <= value <= high
-
-
-def latest_scores(trace: Trace) -> dict[str, float | None]:
-    return {score.name: score.value for score in trace.scores}
 
 
 def _main_provider(trace: Trace) -> str | None:

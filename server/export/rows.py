@@ -7,7 +7,6 @@ from datetime import UTC, datetime
 from itertools import accumulate
 
 from server.export.examples import Example, is_empty, per_episode, per_turn
-from server.export.filters import latest_scores
 from server.export.plan import ExportPlan
 from server.traces.records import CallRecord, Trace, TurnRecord, image_url
 from taskapps.jsontext import JsonObject
@@ -162,5 +161,5 @@ def _episode_metadata(trace: Trace) -> JsonObject:
         "outcome_score": episode.outcome_score,
         "achievements_count": len(episode.achievements),
         "created_at": created_at.isoformat(timespec="milliseconds"),
-        **({"judge_scores": latest_scores(trace)} if trace.scores else {}),
+        **({"judge_scores": trace.judge_scores} if trace.scores else {}),
     }

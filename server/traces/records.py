@@ -169,6 +169,10 @@ class Trace:
         return {score.name: score for score in self.scores}
 
     @property
+    def judge_scores(self) -> dict[str, float | None]:
+        return {name: score.value for name, score in self.latest_scores.items()}
+
+    @property
     def shown_frames(self) -> set[str]:
         """The digests of the frames that its messages hold."""
         contents = (message.body.get("content") for message in self.messages)

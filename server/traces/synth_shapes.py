@@ -111,7 +111,7 @@ def _header(trace: Trace) -> JsonObject:
         "training_session_id": episode.training_session_id,
         "official_score": episode.outcome_score,
         "final_achievements": episode.achievements,
-        "judge_scores": {score.name: score.value for score in trace.scores},
+        "judge_scores": trace.judge_scores,
     }
     created_at = iso_time(episode.created_at)
     return {"session_id": episode.run_id, "created_at": created_at, "metadata": metadata}

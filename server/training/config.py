@@ -5,7 +5,7 @@ import re
 import time
 from pathlib import Path
 
-from server.configs import as_json, refusal, spelled
+from server.configs import plain_json, refusal, spelled
 from server.evaluation.plan import RUN_NAME
 from server.settings import Settings
 from server.training.episodes import plan_episodes
@@ -31,7 +31,7 @@ def read_job(
         raise BadData("--run takes up to 120 letters, digits, dots, dashes and underscores.")
     document, folder = read_document(path), path.expanduser().parent
     try:
-        document = _overlay(as_json(document), flags)
+        document = _overlay(plain_json(document), flags)
         found = _kind_of(document, kind)
         file = (RlFile if found == "rl" else SftFile).model_validate(document)
         words = re.sub(r"[^\w.]+", "-", file.model.label or found, flags=re.ASCII).strip("-._")
