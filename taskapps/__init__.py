@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from taskapps.episode import Episode, Turn
     from taskapps.errors import BadData, BadRequest, InvalidCall, TaskAppError, Unavailable
     from taskapps.jsontext import JsonObject
-    from taskapps.parsing import without_thinking
+    from taskapps.parsing import json_objects_in, without_thinking
     from taskapps.questions import QuestionTask
     from taskapps.registry import register_task_app
     from taskapps.sync_client import SyncTaskAppClient
@@ -42,6 +42,7 @@ __all__ = [
     "TranscriptTurn",
     "Turn",
     "Unavailable",
+    "json_objects_in",
     "register_task_app",
     "require_package",
     "tool",

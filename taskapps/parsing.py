@@ -97,6 +97,7 @@ def _json_calls(text: str) -> Iterator[ToolCall]:
 
 
 def json_objects_in(text: str) -> Iterator[JsonObject]:
+    """The outermost JSON objects that stand anywhere in a text, bare or fenced, in order."""
     position = 0
     for _ in range(MAX_JSON_CANDIDATES):
         start = _OBJECT_START.search(text, position)
