@@ -98,9 +98,9 @@ class Episode:
             message = "The episode has ended. Start a new one."
             raise Conflict(message, code="episode_ended")
         steps, invalid = await self._play_calls(calls)
-        step = self._runner.ask("after_turn", _add_up(steps))
-        if step is not steps[-1]:  # which has been checked
-            from_hook("after_turn", step)
+        step = _add_up(steps)
+        if len(steps) > 1 or self._runner.is_defined("after_turn"):  # else it has been checked
+            step = self.ask("after_turn", step)
         replies = [*(earlier.text for earlier in steps[:-1]), step.text]
         replies += [self._why_not_played(index) for index in range(len(steps), len(calls))]
         return self._record(tuple(calls), tuple(replies), step, invalid)
@@ -212,7 +212,8 @@ class Episode:
         try:
             _, self._data, info = loads(encoded)
         except ValueError as error:
-            raise EnvironmentFault(f"A step's data or info is too deep: {error}") from None
+            message = f"A step's data or info is too deep: {error}"
+            raise EnvironmentFault(message, kind="not_serialisable") from None
         observation = self._data or {"text": "\n\n".join(replies)}
         achievements = tuple(step.achievements)
         unlocked = tuple(

@@ -75,13 +75,13 @@ class Runner:
 
     async def call_if_defined(self, name: str, /, *args: Any) -> Any:
         """Spares the trip for a method that the plugin leaves as it is."""
-        return await self.call(name, *args) if self._is_defined(name) else None
+        return await self.call(name, *args) if self.is_defined(name) else None
 
     async def close(self) -> None:
         await self._settle()
         await self.call_if_defined("close")
 
-    def _is_defined(self, name: str) -> bool:
+    def is_defined(self, name: str) -> bool:
         return getattr(self._app.environment, name) is not getattr(Environment, name)
 
     async def _in_thread(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -104,7 +104,7 @@ class WorkerRunner(Runner):
         self._is_clean = True
 
     def ask(self, name: str, /, *args: Any) -> Any:
-        if not self._is_defined(name):
+        if not self.is_defined(name):
             return super().ask(name, *args)
         if name != CHANGES_ITS_ARGUMENT:
             return self._exchange(name, args, {}, QUICK_TIMEOUT_S)

@@ -45,6 +45,12 @@ async def later(*_):
     pass
 
 
+def spoil(self, step):
+    if isinstance(step.achievements, list):
+        step.achievements.append(1)
+    return step
+
+
 def no_self(way: int):
     pass
 
@@ -81,6 +87,7 @@ def test_a_malformed_class_does_not_load(members, remedy):
         ({"go": lambda self: Step("", done="False")}, "must be True or False"),
         ({"go": lambda self: Step("", reward="1")}, "reward must be a number"),
         ({"after_turn": giving(None)}, "after_turn must return Step"),
+        ({"go": lambda self: Step("", achievements=[]), "after_turn": spoil}, "list of names"),
         ({"outcome": giving(1.0)}, "outcome must return Outcome"),
         ({"outcome": giving(Outcome(details={"a": object()}))}, "details must be JSON"),
         ({"task": giving("one")}, "task must return Task"),
