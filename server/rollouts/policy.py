@@ -91,7 +91,7 @@ class Policy:
         self._client = client
         self._endpoint = endpoint
         self._tokens = TokenLog() if request.record.logprobs else None
-        wanted = _parameters(request.policy.config, app)
+        wanted = _parameters(request.policy.config, app, exact_tokens=request.record.logprobs)
         if self._tokens:
             if endpoint.dialect in HOSTED:
                 message = f"record.logprobs: {endpoint.provider} gives no token ids. Turn it off."
@@ -140,7 +140,7 @@ class Policy:
             raise token_error("the model server returned no prompt token ids") from None
 
 
-def _parameters(config: PolicyConfig, app: LoadedApp) -> JsonObject:
+def _parameters(config: PolicyConfig, app: LoadedApp, *, exact_tokens: bool) -> JsonObject:
     defaults = app.environment.sampling
     parameters: JsonObject = {
         "model": config.model,
@@ -150,7 +150,10 @@ def _parameters(config: PolicyConfig, app: LoadedApp) -> JsonObject:
         "reasoning_effort": config.reasoning_effort,
     }
     if config.use_tools and (tools := app.tool_schemas):
-        only = forced_tool(tools[0]["function"]["name"]) if len(tools) == 1 else None
+        # vLLM forces a call by a grammar of bare arguments. Those tokens are not drawn as the model
+        # would draw them, and the next prompt, which spells the call in full, does not extend them.
+        is_forced = len(tools) == 1 and not exact_tokens
+        only = forced_tool(tools[0]["function"]["name"]) if is_forced else None
         parameters |= {"tools": tools, "tool_choice": config.tool_choice or only}
     if config.thinking_mode or config.thinking_budget is not None:
         thinks = None if config.thinking_mode is None else config.thinking_mode == "think"

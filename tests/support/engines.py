@@ -1,7 +1,10 @@
-"""A real model behind llama.cpp's server, for the tests marked `real_model`."""
+"""A real model behind llama.cpp's server or vLLM, for the tests marked `real_model`."""
 
+import os
 import shutil
+import signal
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import httpx
@@ -23,15 +26,15 @@ def make_gguf(folder):
     return path
 
 
-class LlamaServer:
-    """`with LlamaServer(gguf, "--ctx-size", 256) as engine`. `start` alone does not wait."""
+class Engine:
+    """`with engine:` waits until it answers. `start` alone does not wait."""
 
-    def __init__(self, gguf, *options):
+    def __init__(self, folder, command, **variables):
         port = free_port()
         self.url = f"http://127.0.0.1:{port}"
-        self._log = gguf.with_name(f"llama-{port}.log")
-        self._command = ["llama-server", "--model", gguf, "--host", "127.0.0.1", "--port", port]
-        self._command += ["--threads", 1, "--parallel", 1, *options]
+        self._log = folder / f"engine-{port}.log"
+        self._command = [*command, "--host", "127.0.0.1", "--port", port]
+        self._variables = {"OMP_NUM_THREADS": 1, "MKL_NUM_THREADS": 1, **variables}
 
     def __enter__(self):
         self.start()
@@ -49,13 +52,15 @@ class LlamaServer:
         with self._log.open("w") as log:
             self._process = subprocess.Popen(
                 list(map(str, self._command)),
-                env=clean_environment(OMP_NUM_THREADS=1, MKL_NUM_THREADS=1),
+                env=clean_environment(**self._variables),
                 stdout=log,
                 stderr=log,
+                start_new_session=True,  # vLLM has child processes
             )
 
     def kill(self):
-        self._process.kill()
+        with suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
 
     def health(self):
@@ -69,3 +74,22 @@ class LlamaServer:
     def ask(self, method, route, **body):
         options = {"timeout": 120, "trust_env": False, "verify": False}
         return httpx.request(method, self.url + route, json=body or None, **options)
+
+
+def llama_server(gguf, *options):
+    command = ["llama-server", "--model", gguf, "--threads", 1, "--parallel", 1]
+    return Engine(gguf.parent, [*command, *options])
+
+
+def vllm_server(folder, *options):
+    """Skips the test where there is no vLLM."""
+    if not shutil.which("vllm"):
+        pytest.skip("vllm is not on PATH: install a build of vLLM for this machine")
+    return Engine(
+        folder,
+        ["vllm", "serve", REAL_MODEL, "--dtype", "float32", "--enforce-eager", *options],
+        VLLM_CPU_KVCACHE_SPACE=1,
+        VLLM_CPU_OMP_THREADS_BIND="nobind",
+        VLLM_HOST_IP="127.0.0.1",
+        VLLM_NO_USAGE_STATS=1,
+    )

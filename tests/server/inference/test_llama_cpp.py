@@ -6,20 +6,22 @@ from concurrent.futures import ThreadPoolExecutor
 import openai
 import pytest
 
+from tests.server.inference.small_model import (
+    ADD_ONE,
+    CALCULATOR,
+    ENDLESS,
+    LOGPROBS,
+    STRAY_BYTE,
+    assert_no_reward,
+    calls_of,
+    copying,
+    written,
+)
 from tests.server.proxy.agents import only_call, sdk, traces_of
-from tests.support.llama_cpp import TOOL_TEMPLATE, LlamaServer, make_gguf
+from tests.support.engines import TOOL_TEMPLATE, llama_server, make_gguf
 from tests.support.server import TOYS, Server, error_of, ok, rollout_body, run_cli, wait_until
 
 pytestmark = [pytest.mark.real_model, pytest.mark.timeout(1200)]
-
-LOGPROBS = {"logprobs": True}
-STRAY_BYTE = {"logit_bias": {"218": 100}}  # 0x80, which starts no character
-ENDLESS = {"ignore_eos": True}
-CALCULATOR = {
-    "use_tools": False,
-    "system_prompt": "You are a calculator. Reply with only the number.",
-    "max_tokens": 20,
-}
 
 
 @pytest.fixture(scope="module")
@@ -29,14 +31,14 @@ def gguf(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def engine(gguf):
-    with LlamaServer(gguf, "--jinja", "--chat-template-file", TOOL_TEMPLATE) as running:
+    with llama_server(gguf, "--jinja", "--chat-template-file", TOOL_TEMPLATE) as running:
         yield running
 
 
 @pytest.fixture(scope="module")
 def small(gguf):
     """With the model's own template, and a small context."""
-    with LlamaServer(gguf, "--ctx-size", 256) as running:
+    with llama_server(gguf, "--ctx-size", 256) as running:
         yield running
 
 
@@ -50,33 +52,6 @@ def server(tmp_path_factory, engine):
     ) as running:
         running.http.timeout = 900
         yield running
-
-
-def written(tool, **arguments):
-    return f"<tool_call>\n{json.dumps({'name': tool, 'arguments': arguments})}\n</tool_call>"
-
-
-def copying(answer, **policy):
-    """A policy that gives this answer: the model is too small to call a tool unless it is shown."""
-    asked = ("At 7.", "What is 10 + 6?", "Implement this module.", "Step 0, day.")
-    turns = (
-        f"<|im_start|>user\n{each}<|im_end|>\n<|im_start|>assistant\n{answer}" for each in asked
-    )
-    prompt = "<|im_end|>\n".join(["Always give the same reply.", *turns])
-    return {"system_prompt": prompt, "temperature": 0, "max_tokens": 48, **policy}
-
-
-ADD_ONE = written("add", amount=1)
-
-
-def calls_of(server, episode_id):
-    rows = server.query("SELECT * FROM model_calls WHERE episode_id = ?", episode_id)
-    return [row | json.loads(row["response"]) for row in rows]
-
-
-def assert_no_reward(server, error):
-    rows = server.query("SELECT status, reward FROM episodes WHERE id = ?", error["episode_id"])
-    assert rows == [{"status": "failed", "reward": None}]
 
 
 @pytest.mark.parametrize(
@@ -184,14 +159,14 @@ def test_an_image_for_a_text_model_is_an_error_at_once(server, engine):
 
 
 def test_tools_without_jinja_are_an_error_at_once(server, gguf):
-    with LlamaServer(gguf, "--no-jinja") as plain:
+    with llama_server(gguf, "--no-jinja") as plain:
         error = error_of(server.rollout("math", plain), 502)
     assert "--jinja" in error["message"]
     assert [each["attempts"] for each in calls_of(server, error["episode_id"])] == [1]
 
 
 def test_a_loading_engine_is_waited_for(server, gguf):
-    loading = LlamaServer(gguf)
+    loading = llama_server(gguf)
     loading.start()
     try:
         assert wait_until(loading.health) == 503
@@ -204,7 +179,7 @@ def test_a_loading_engine_is_waited_for(server, gguf):
 def test_an_engine_killed_in_a_call_gives_no_reward(server, gguf):
     policy = {"max_tokens": 4000, "extra_body": ENDLESS}
     with ThreadPoolExecutor() as pool:
-        with LlamaServer(gguf) as doomed:
+        with llama_server(gguf) as doomed:
             playing = pool.submit(server.rollout, "math", doomed, policy=policy)
             wait_until(lambda: ok(doomed.ask("GET", "/slots"))[0]["is_processing"])
         assert_no_reward(server, error_of(playing.result(), 502))
@@ -265,7 +240,7 @@ def test_the_judge_is_held_to_its_schema(server, gguf):
     tables = {"rubric": {"enabled": True, "weights": {"env": 0, "outcome": 1}}}
     ops = [{"tool": "add", "args": {"amount": 10}}]
     # Without the penalty, so small a model repeats itself until it is cut off.
-    with LlamaServer(gguf, "--presence-penalty", 2) as arbiter:
+    with llama_server(gguf, "--presence-penalty", 2) as arbiter:
         judge = {"options": options | {"inference_url": arbiter.url}}
         reply = ok(server.rollout("counter", ops=ops, **tables, judge=judge))
     mark = reply["metrics"]["details"]["judge"]["outcome_review"]["criteria"]["added"]

@@ -56,6 +56,7 @@ def test_turns_merge_only_while_each_prompt_extends_the_last(toys, model, shape)
     asked = model.requests[0].body
     assert (asked["return_token_ids"], asked["logprobs"], asked["temperature"]) == (True, True, 1)
     assert (asked["top_p"], asked["top_k"], asked["min_p"]) == (1, -1, 0)
+    assert (len(asked["tools"]), "tool_choice" in asked) == (1, False)
     if shape == "llama.cpp":
         assert [each.target for each in model.requests[1:3]] == ["/apply-template", "/tokenize"]
     rows = toys.query("SELECT tokens FROM model_calls WHERE episode_id = ?", reply["episode_id"])
