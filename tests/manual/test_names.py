@@ -76,7 +76,8 @@ def test_the_flags_of_a_subcommand_are_its_own():
 
 def test_a_flag_that_stands_alone_exists():
     named = {found[0] for span in SPANS if (found := re.match(r"--[\w-]+", span))}
-    of_others = {"--build-arg", "--force", "--logprobs-mode", "--strict", "--trace"}
+    of_others = {"--build-arg", "--force", "--strict", "--trace"}
+    of_others |= {"--enable-auto-tool-choice", "--logprobs-mode", "--tool-call-parser"}  # vLLM's
     assert {flag for flag in named - flags_of(cli()) if not flag.startswith("--ws-")} <= of_others
 
 
