@@ -118,7 +118,8 @@ def main(episodes=4096, steps=10):
             return asyncio.run(measure(server, path, episodes, steps))
 
     mine = run(ours())
-    # The target is its server as it comes. Tuned: an async environment, and no compression.
+    # The target is its server as it comes. Tuned: an async environment, no compression, and fewer
+    # garbage collections.
     for name, how in (("OpenEnv", ("sync", "deflate")), ("tuned", ("async", "plain"))):
         peer = run(theirs(*how))
         for what, field, unit in (

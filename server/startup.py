@@ -1,11 +1,11 @@
 """What the process does and says as the server starts."""
 
-import gc
 import logging
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from server.garbage import pace_collector
 from server.keys import ApiKeys
 from server.logs import configure_logging
 from server.openenv.tokens import check_tokens
@@ -45,7 +45,7 @@ def prepare_process() -> None:
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         wanted = 65536 if hard == resource.RLIM_INFINITY else min(hard, 65536)
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
-    gc.freeze()  # what was imported need never be scanned again
+    pace_collector()
 
 
 def announce(service: Service, keys: ApiKeys) -> None:

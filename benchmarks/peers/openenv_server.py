@@ -1,5 +1,6 @@
 """OpenEnv's own server on a trivial environment: `KIND deflate|plain --port N`."""
 
+import gc
 import sys
 from typing import Any
 
@@ -53,6 +54,9 @@ if __name__ == "__main__":
     environment = {"async": Tally, "sync": SyncTally}[kind]
     app = create_fastapi_app(environment, Call, Text, max_concurrent_envs=8192)
     app.get("/")(lambda: "ready")
+    if kind == "async":  # about where our own server sets it at 4,096 episodes
+        gc.freeze()
+        gc.set_threshold(50_000, 2, 2)
     uvicorn.run(
         app,
         port=int(port),

@@ -1,0 +1,27 @@
+"""Python's cycle collector, paced for a process with thousands of requests in flight.
+
+By default it runs after every 700 new objects. Those of waiting requests then pass for long-lived,
+and set off one scan of the whole heap after another: a third of the CPU at 4,096 episodes.
+"""
+
+import gc
+import sys
+from functools import cache
+
+# Of the memory blocks in use. A fixed large count would let a plugin's cycles, which may each hold
+# a whole world, pile up in a quiet server.
+NEW_OBJECTS_SHARE = 1 / 40
+LEAST_NEW_OBJECTS = 2_000
+
+
+@cache  # once in a process
+def pace_collector() -> None:
+    gc.freeze()  # what was imported need never be scanned again
+    blocks_at_start = sys.getallocatedblocks()
+
+    def follow_the_heap(phase: str, info: dict[str, int]) -> None:
+        if phase == "stop" and info["generation"] > 0:
+            grown = sys.getallocatedblocks() - blocks_at_start
+            gc.set_threshold(max(LEAST_NEW_OBJECTS, int(grown * NEW_OBJECTS_SHARE)), 2, 2)
+
+    gc.callbacks.append(follow_the_heap)
