@@ -144,3 +144,23 @@ def test_the_proxy_records_a_streamed_call_as_it_does_a_plain_one(server):
         ("add", {"amount": 1})
     ] * 2
     assert [each.output_tokens for each in trace.calls] == [plain.usage.completion_tokens] * 2
+
+
+def test_the_judge_is_held_to_its_schema(server, tmp_path):
+    criterion = {"id": "added", "description": "The agent added a number.", "scale": "binary"}
+    options = {
+        "rubric_overrides": {"outcome": {"criteria": [criterion]}},
+        "model": REAL_MODEL,
+        "max_tokens": 200,
+        "timeout_s": 600,
+    }
+    tables = {"rubric": {"enabled": True, "weights": {"env": 0, "outcome": 1}}}
+    ops = [{"tool": "add", "args": {"amount": 10}}]
+    # Without the penalty, so small a model repeats itself until it is cut off.
+    penalty = ["--override-generation-config", '{"repetition_penalty": 1.2}']
+    with vllm_server(tmp_path, "--max-model-len", CONTEXT, *penalty) as arbiter:
+        judge = {"options": options | {"inference_url": arbiter.url}}
+        reply = ok(server.rollout("counter", ops=ops, **tables, judge=judge))
+    mark = reply["metrics"]["details"]["judge"]["outcome_review"]["criteria"]["added"]
+    assert mark["reason"]
+    assert reply["metrics"]["mean_return"] == mark["score"]
